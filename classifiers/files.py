@@ -1,0 +1,101 @@
+"""Writing files so that a crash leaves the old content or the new, never a mix."""
+
+import contextlib
+import csv
+import json
+import math
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import IO, Any
+
+from classifiers.errors import UserError
+
+PARTIAL_SUFFIX = ".partial"
+_FORMULA = re.compile(r"'*[=+\-@\t\r]")
+_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
+
+
+@contextlib.contextmanager
+def explain_write_errors(path: Path | str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UserError(
+            f"Could not write {path}: {error.strerror or error}. Files written earlier are whole. "
+            "Free some disk space or choose another place."
+        ) from error
+
+
+@contextlib.contextmanager
+def atomic_write(path: Path | str, text: bool = False) -> Iterator[IO[Any]]:
+    """A file that takes the name `path` only once it is complete and on disk."""
+    path = Path(path)
+    partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL_SUFFIX}")
+    # surrogateescape: a file name that is not UTF-8 is written back as the bytes it was.
+    options: dict[str, Any] = dict(encoding="utf-8", errors="surrogateescape", newline="")
+    try:
+        with explain_write_errors(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with open(partial, "w", **options) if text else open(partial, "wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            os.replace(partial, path)
+            sync_folder(path.parent)
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+
+
+def sync_folder(folder: Path) -> None:
+    """Makes a rename in `folder` survive a power cut, on file systems that can."""
+    with contextlib.suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def write_text(path: Path | str, text: str) -> None:
+    with atomic_write(path, text=True) as file:
+        file.write(text)
+
+
+def write_json(path: Path | str, value: Any) -> None:
+    write_text(path, json.dumps(_strict(value), indent=1) + "\n")
+
+
+def _strict(value: Any) -> Any:
+    """JSON has no NaN or infinity."""
+    if isinstance(value, dict):
+        return {key: _strict(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_strict(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def write_csv(file: IO[str], header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
+    writer = csv.writer(file)
+    writer.writerow(header)
+    for row in rows:
+        writer.writerow([f"'{cell}" if _is_formula(cell) else cell for cell in row])
+
+
+def read_csv(path: Path) -> list[dict[str, str]]:
+    """The rows that `write_csv` was given, as text."""
+    with open(path, encoding="utf-8", errors="surrogateescape", newline="") as file:
+        return [
+            {
+                key: cell.removeprefix("'") if _is_formula(cell) else cell
+                for key, cell in row.items()
+            }
+            for row in csv.DictReader(file, restval="")
+        ]
+
+
+def _is_formula(cell: object) -> bool:
+    return isinstance(cell, str) and bool(_FORMULA.match(cell)) and not _NUMBER.fullmatch(cell)

@@ -1,0 +1,24 @@
+# Builds are left unpinned, so that a CUDA machine gets CUDA builds.
+name: classifiers
+channels:
+  - conda-forge
+dependencies:
+  - python=3.12
+  - detectron2
+  - pytorch
+  - torchvision
+  - fvcore
+  - omegaconf
+  - timm
+  - libjpeg-turbo>=3
+  - pillow
+  - numpy
+  - scipy
+  - scikit-learn
+  - tensorboard
+  - jinja2
+  - tqdm
+  - psutil
+  - safetensors
+  - setuptools<81  # detectron2.model_zoo imports pkg_resources
+  - pip

@@ -1,0 +1,70 @@
+import shutil
+import sys
+from pathlib import Path
+
+from setuptools import Extension, find_packages, setup
+from setuptools.command.build_py import build_py
+
+HERE = Path(__file__).parent
+EXTRAS = {
+    "export": ["onnx", "onnxruntime", "onnxscript"],
+    "heic": ["pillow-heif"],
+    "avif": ["pillow-avif-plugin"],  # for builds of Pillow without AVIF, such as conda-forge's
+    "dali": ["nvidia-dali-cuda120"],
+    "ipex": ["intel-extension-for-pytorch==2.8.0"],
+    "test": ["pytest", "pytest-xdist", "hypothesis", "psutil", "scikit-learn", "webdataset"],
+    "lint": ["ruff==0.14.*", "mypy==1.18.*", "types-PyYAML", "types-tqdm"],
+}
+
+
+class BuildWithRecipes(build_py):
+    """Ships `configs/` inside the package, where `get_config` looks for it."""
+
+    def run(self) -> None:
+        super().run()
+        if not self.editable_mode:
+            target = Path(self.build_lib, "classifiers", "configs")
+            shutil.rmtree(target, ignore_errors=True)
+            shutil.copytree(HERE / "configs", target, ignore=shutil.ignore_patterns("__pycache__"))
+
+
+setup(
+    name="detectron2-classifiers",
+    version="0.1.0",
+    description="Image classification as a detectron2 LazyConfig project",
+    long_description=(HERE / "README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    license="MIT",
+    python_requires=">=3.11",
+    packages=find_packages(include=["classifiers", "classifiers.*"]),
+    package_data={"": ["*.html", "*.css", "*.pyi", "py.typed"]},
+    # detectron2 is absent on purpose: it is not on PyPI, so pip could not fetch it.
+    install_requires=[
+        "torch>=2.8",
+        "torchvision",
+        "timm",
+        "fvcore",
+        "omegaconf",
+        "pyyaml",
+        "numpy",
+        "scipy",
+        "pillow>=10.1",
+        "safetensors",
+        "tensorboard",
+        "jinja2",
+        "tqdm",
+    ],
+    extras_require=EXTRAS,
+    ext_modules=[
+        Extension(
+            "classifiers.data.images._resize",
+            ["classifiers/data/images/_resize.c"],
+            extra_compile_args=[] if sys.platform == "win32" else ["-O3"],
+            py_limited_api=True,
+            optional=True,  # without a compiler, torch and Pillow resize instead
+        )
+    ],
+    options={"bdist_wheel": {"py_limited_api": "cp311"}},
+    cmdclass={"build_py": BuildWithRecipes},
+    entry_points={"console_scripts": ["classifiers = classifiers.cli:main"]},
+)
