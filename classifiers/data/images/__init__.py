@@ -1,0 +1,6 @@
+"""From encoded bytes to pixels. One decoder serves training, evaluation and prediction."""
+
+from classifiers.data.images.picture import Picture, open_picture, read_file, read_image
+from classifiers.data.images.render import Crop
+
+__all__ = ["Crop", "Picture", "open_picture", "read_file", "read_image"]

@@ -1,0 +1,158 @@
+"""JPEG headers, and decoding a region at reduced scale with libjpeg-turbo 3."""
+
+import ctypes
+import ctypes.util
+import functools
+import struct
+import sys
+import threading
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+ORIENTATION_TAG = 0x0112
+_START_OF_SCAN, _EXIF = 0xDA, 0xE1
+_HUFFMAN_FRAMES = (0xC0, 0xC1, 0xC2)  # baseline, extended and progressive
+# Values from turbojpeg.h.
+_INIT_DECOMPRESS, _PARAM_STOP_ON_WARNING, _PARAM_SUBSAMPLING, _RGB = 1, 0, 4, 0
+_PARAM_WIDTH, _PARAM_HEIGHT = 5, 6
+_MCU_WIDTHS = (8, 16, 16, 8, 8, 32, 8, 32, 16)
+_SCRATCH_BYTES = 32 << 20
+_threads = threading.local()
+
+
+class JpegError(Exception):
+    """libjpeg-turbo will not decode this; the general decoder has the last word."""
+
+
+class Header(NamedTuple):
+    width: int
+    height: int
+    orientation: int
+    plain: bool  # 8-bit grey or colour with its end marker: fit for the fast decoders
+
+
+def read_header(data: bytes) -> Header | None:
+    """Walks the markers up to the first scan. None for anything but a well-formed JPEG."""
+    if not data.startswith(b"\xff\xd8"):
+        return None
+    at, last, frame, orientation = 2, len(data) - 10, None, 0
+    while at < last and data[at] == 0xFF:
+        marker = data[at + 1]
+        if marker == 0xFF:  # padding
+            at += 1
+            continue
+        end = at + 2 + (data[at + 2] << 8 | data[at + 3])
+        if marker in _HUFFMAN_FRAMES:
+            frame = struct.unpack_from(">BHHB", data, at + 4)
+        elif marker == _EXIF and not orientation and data.startswith(b"Exif\0", at + 4):
+            orientation = _exif_orientation(data[at + 10 : end])
+        elif marker == _START_OF_SCAN and frame:
+            bits, height, width, channels = frame
+            # A crop may stop short of the cut in a truncated file, so look for the end here.
+            whole = data.rfind(b"\xff\xd9", at) > 0
+            plain = whole and bits == 8 and channels in (1, 3) and width > 0 and height > 0
+            return Header(width, height, orientation or 1, plain)
+        at = end
+    return None
+
+
+def _exif_orientation(tiff: bytes) -> int:
+    order = "<" if tiff.startswith(b"II") else ">"
+    try:
+        (start,) = struct.unpack_from(order + "I", tiff, 4)
+        (count,) = struct.unpack_from(order + "H", tiff, start)
+        for entry in range(start + 2, start + 2 + 12 * count, 12):
+            tag, kind = struct.unpack_from(order + "HH", tiff, entry)
+            if tag == ORIENTATION_TAG:
+                (value,) = struct.unpack_from(order + ("I" if kind == 4 else "H"), tiff, entry + 8)
+                return value if 1 <= value <= 8 else 1
+    except struct.error:
+        pass
+    return 1
+
+
+class _Scale(ctypes.Structure):
+    _fields_ = (("numerator", ctypes.c_int), ("denominator", ctypes.c_int))
+
+
+class _Region(ctypes.Structure):
+    _fields_ = tuple((name, ctypes.c_int) for name in "xywh")
+
+
+@functools.cache
+def library() -> Any:
+    """libturbojpeg, or None where version 3 is missing."""
+    beside_python = sorted(Path(sys.prefix, "lib").glob("libturbojpeg.*[0-9b]"))
+    for path in [*map(str, beside_python), None]:
+        try:
+            return _bind(path or ctypes.util.find_library("turbojpeg") or "libturbojpeg.so.0")
+        except (OSError, AttributeError):
+            continue
+    return None
+
+
+def _bind(path: str) -> Any:
+    # Calls through PyDLL keep the GIL, which costs less than handing it over for a microsecond.
+    turbo: Any = ctypes.PyDLL(path)
+    pointer, number, data = ctypes.c_void_p, ctypes.c_int, (ctypes.c_char_p, ctypes.c_size_t)
+    turbo.tj3Init.restype = pointer
+    turbo.tj3Destroy.argtypes = (pointer,)
+    turbo.tj3Set.argtypes = (pointer, number, number)
+    turbo.tj3Get.argtypes = (pointer, number)
+    turbo.tj3DecompressHeader.argtypes = (pointer, *data)
+    turbo.tj3SetScalingFactor.argtypes = (pointer, _Scale)
+    turbo.tj3SetCroppingRegion.argtypes = (pointer, _Region)
+    turbo.decompress = ctypes.CDLL(path).tj3Decompress8
+    turbo.decompress.argtypes = (pointer, *data, pointer, number, number)
+    return turbo
+
+
+def decode_region(
+    data: bytes, header: Header, region: tuple[int, int, int, int], reduction: int
+) -> np.ndarray:
+    """The pixels `left, top, right, bottom` of the image shrunk by `reduction` (1, 2, 4 or 8).
+
+    They are valid until this thread's next call: fresh memory would cost a page fault every 4 KB.
+    """
+    turbo = library()
+    left, top, right, bottom = region
+    handle = turbo.tj3Init(_INIT_DECOMPRESS)  # a reused one keeps the last image's tables
+    try:
+        turbo.tj3Set(handle, _PARAM_STOP_ON_WARNING, 1)
+        if (
+            turbo.tj3DecompressHeader(handle, data, len(data))
+            or turbo.tj3Get(handle, _PARAM_WIDTH) != header.width
+            or turbo.tj3Get(handle, _PARAM_HEIGHT) != header.height
+            or not 0 <= (subsampling := turbo.tj3Get(handle, _PARAM_SUBSAMPLING)) < len(_MCU_WIDTHS)
+        ):
+            raise JpegError
+        # The region must start on an MCU. Chroma is smoothed across its edges only if it reaches
+        # a little further, and only then are its pixels those of the whole image.
+        step = _MCU_WIDTHS[subsampling] // reduction
+        start = max(left - 4, 0) // step * step
+        width, height = min(right + 4, -(-header.width // reduction)) - start, bottom - top
+        if width <= 0 or height <= 0:  # zero would mean "all the rest", and overrun the buffer
+            raise JpegError
+        memory, address = _scratch(height * width * 3)
+        if (
+            turbo.tj3SetScalingFactor(handle, _Scale(1, reduction))
+            or turbo.tj3SetCroppingRegion(handle, _Region(start, top, width, height))
+            or turbo.decompress(handle, data, len(data), address, width * 3, _RGB)
+        ):
+            raise JpegError
+    finally:
+        turbo.tj3Destroy(handle)
+    return np.ndarray(
+        (height, right - left, 3), np.uint8, memory, 3 * (left - start), (3 * width, 3, 1)
+    )
+
+
+def _scratch(size: int) -> tuple[np.ndarray, int]:
+    if size <= _SCRATCH_BYTES and hasattr(_threads, "scratch"):
+        return _threads.scratch
+    memory = np.empty(max(size, _SCRATCH_BYTES), np.uint8)  # only touched pages take memory
+    if size <= _SCRATCH_BYTES:
+        _threads.scratch = memory, memory.ctypes.data
+    return memory, memory.ctypes.data

@@ -1,0 +1,123 @@
+"""An image whose size is known, and whose pixels are decoded only where they are asked for."""
+
+import os
+import re
+
+import numpy as np
+
+from classifiers.data.images import general, jpeg
+from classifiers.errors import UnreadableImage
+
+Region = tuple[int, int, int, int]  # left, top, right, bottom
+
+# What makes stored pixels upright, by EXIF orientation: (transpose, then mirror, then upend).
+ORIENTATIONS = {
+    1: (False, False, False),
+    2: (False, True, False),
+    3: (False, True, True),
+    4: (False, False, True),
+    5: (True, False, False),
+    6: (True, True, False),
+    7: (True, True, True),
+    8: (True, False, True),
+}
+_RAW_HEADER = re.compile(rb"P6\n([1-9]\d{0,8}) ([1-9]\d{0,8})\n255\n")
+
+
+def turn_upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
+    """A view of H x W x 3 `pixels`."""
+    transpose, mirror, upend = ORIENTATIONS[orientation]
+    pixels = pixels.swapaxes(0, 1) if transpose else pixels
+    return pixels[:: -1 if upend else 1, :: -1 if mirror else 1]
+
+
+class Picture:
+    """`width`, `height` and regions are as stored; `size` is as seen."""
+
+    width: int
+    height: int
+    orientation: int
+    max_reduction = 1
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return (self.height, self.width) if self.orientation > 4 else (self.width, self.height)
+
+    def region(self, region: Region, reduction: int) -> np.ndarray:
+        """Pixels of the image shrunk by `reduction`, valid until this thread's next call."""
+        raise NotImplementedError
+
+    def whole(self, reduction: int = 1) -> np.ndarray:
+        right, bottom = -(-self.width // reduction), -(-self.height // reduction)
+        return self.region((0, 0, right, bottom), reduction)
+
+    def upright(self) -> np.ndarray:
+        """All of it, in memory of its own."""
+        return turn_upright(self.whole(), self.orientation).copy()
+
+
+class DecodedPicture(Picture):
+    def __init__(self, pixels: np.ndarray, orientation: int = 1) -> None:
+        self.pixels, self.orientation = pixels, orientation
+        self.height, self.width = pixels.shape[:2]
+
+    def region(self, region: Region, reduction: int) -> np.ndarray:
+        left, top, right, bottom = region
+        return self.pixels[top:bottom, left:right]
+
+
+class JpegPicture(Picture):
+    max_reduction = 8
+
+    def __init__(self, data: bytes, header: jpeg.Header) -> None:
+        self.data, self.header = data, header
+        self.width, self.height, self.orientation, _ = header
+
+    def region(self, region: Region, reduction: int) -> np.ndarray:
+        try:
+            if jpeg.library():
+                return jpeg.decode_region(self.data, self.header, region, reduction)
+        except jpeg.JpegError:
+            pass
+        pixels, _ = general.decode(self.data, reduction)
+        if pixels.shape[:2] != (-(-self.height // reduction), -(-self.width // reduction)):
+            raise UnreadableImage("damaged (its headers disagree on its size)")
+        return DecodedPicture(pixels).region(region, 1)
+
+
+def open_picture(data: bytes) -> Picture:
+    """Goes by content. This, and reading its pixels, raise `UnreadableImage` and nothing else."""
+    if header := jpeg.read_header(data):
+        general.check_size(header.width, header.height)
+        if header.plain:
+            return JpegPicture(data, header)
+        return DecodedPicture(general.decode(data)[0], header.orientation)
+    if raw := _RAW_HEADER.match(data):  # binary PPM needs no decoding
+        width, height = int(raw[1]), int(raw[2])
+        if len(data) - raw.end() == width * height * 3:
+            return DecodedPicture(np.ndarray((height, width, 3), np.uint8, data, raw.end()))
+    return DecodedPicture(*general.decode(data))
+
+
+def read_file(path: str | bytes | os.PathLike[str]) -> bytes:
+    """In four system calls, where `open().read()` makes seven that each hand over the GIL."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # a named pipe must not hang us
+        try:
+            size = os.fstat(descriptor).st_size
+            data = os.read(descriptor, size)
+            while len(data) < size and (more := os.read(descriptor, size - len(data))):
+                data += more
+            return data
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        raise UnreadableImage(error.strerror) from error
+
+
+def read_image(path: str | os.PathLike[str]) -> np.ndarray:
+    """The upright picture in a file, as an H x W x 3 uint8 RGB array."""
+    try:
+        return open_picture(read_file(path)).upright()
+    except UnreadableImage as error:
+        raise UnreadableImage(f"Cannot read {os.fspath(path)}: {error}") from error

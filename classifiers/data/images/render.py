@@ -1,0 +1,101 @@
+"""Draws a part of a picture at a given size, decoding as little as it can."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from PIL import Image
+from torch.nn import functional as F
+
+from classifiers.data.images.picture import ORIENTATIONS, Picture, turn_upright
+
+try:
+    from classifiers.data.images import _resize as kernel
+except ImportError:  # installed without a compiler
+    kernel = None  # type: ignore[assignment]
+
+Box = tuple[float, float, float, float]  # left, top, right, bottom
+
+# Each filter, with how far it reaches in output pixels.
+FILTERS = {"nearest": 1, "bilinear": 1, "bicubic": 2, "lanczos": 3}
+
+
+class Crop(NamedTuple):
+    """A box in the upright picture.
+
+    `cut` is for "crop, then resize": the filter sees nothing outside the box. Otherwise the result
+    is that of "resize, then crop".
+    """
+
+    box: Box
+    flip: bool = False
+    cut: bool = True
+
+
+def stored_box(picture: Picture, box: Box) -> Box:
+    """Where a box of the upright picture lies in the stored one."""
+    transpose, mirror, upend = ORIENTATIONS[picture.orientation]
+    (left, top, right, bottom), (width, height) = box, picture.size
+    if mirror:
+        left, right = width - right, width - left
+    if upend:
+        top, bottom = height - bottom, height - top
+    return (top, left, bottom, right) if transpose else (left, top, right, bottom)
+
+
+def render(
+    picture: Picture,
+    crop: Crop,
+    out: np.ndarray,
+    interpolation: str = "bilinear",
+    oversampling: int = 1,
+) -> None:
+    """Fills `out` (3 x h x w, uint8), from a decode at least `oversampling` times that size."""
+    if picture.orientation == 1:
+        _render_stored(picture, crop, out, interpolation, oversampling)
+        return
+    shape = (3, out.shape[2], out.shape[1]) if picture.orientation > 4 else out.shape
+    stored = np.empty(shape, np.uint8)
+    unturned = Crop(stored_box(picture, crop.box), False, crop.cut)
+    _render_stored(picture, unturned, stored, interpolation, oversampling)
+    upright = turn_upright(stored.transpose(1, 2, 0), picture.orientation).transpose(2, 0, 1)
+    out[:] = upright[:, :, ::-1] if crop.flip else upright
+
+
+def _render_stored(
+    picture: Picture, crop: Crop, out: np.ndarray, interpolation: str, oversampling: int
+) -> None:
+    left, top, right, bottom = crop.box
+    step_x, step_y = (right - left) / out.shape[2], (bottom - top) / out.shape[1]
+    spare, reduction = min(step_x, step_y) / oversampling, 1
+    while reduction * 2 <= spare and reduction < picture.max_reduction:
+        reduction *= 2
+    margin = 0 if crop.cut else FILTERS[interpolation] * max(step_x, step_y, 1)
+    x0, y0 = int(max(left - margin, 0) / reduction), int(max(top - margin, 0) / reduction)
+    x1 = math.ceil(min(right + margin, picture.width) / reduction)
+    y1 = math.ceil(min(bottom + margin, picture.height) / reduction)
+    pixels = picture.region((x0, y0, x1, y1), reduction)
+    # The box keeps its fractions: rounding it at a reduced scale would shift the picture.
+    box = (
+        left / reduction - x0,
+        top / reduction - y0,
+        right / reduction - x0,
+        bottom / reduction - y0,
+    )
+    resize(pixels, box, out, crop.flip, interpolation)
+
+
+def resize(pixels: np.ndarray, box: Box, out: np.ndarray, flip: bool, interpolation: str) -> None:
+    """Antialiased, from a box of H x W x 3 `pixels` into 3 x h x w `out`. Releases the GIL."""
+    vectorised = interpolation in ("bilinear", "bicubic")
+    if vectorised and kernel:
+        kernel.resize(pixels, box, out, flip, interpolation == "bicubic")
+        return
+    if vectorised and box == (0, 0, pixels.shape[1], pixels.shape[0]):
+        image = torch.from_numpy(np.array(pixels))[None].permute(0, 3, 1, 2)
+        resized = F.interpolate(image, out.shape[1:], mode=interpolation, antialias=True)[0].numpy()
+    else:
+        size, method = (out.shape[2], out.shape[1]), Image.Resampling[interpolation.upper()]
+        resized = np.asarray(Image.fromarray(pixels).resize(size, method, box)).transpose(2, 0, 1)
+    out[:] = resized[:, :, ::-1] if flip else resized

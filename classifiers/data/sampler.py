@@ -1,0 +1,95 @@
+"""Which samples a step sees: a pure function of the seed and the position in the run."""
+
+from collections.abc import Iterator
+from itertools import count
+from typing import NamedTuple
+
+import numpy as np
+
+_ORDER, _SAMPLE, _REPLACEMENT = 1, 2, 3  # keep the random streams apart
+
+
+class Step(NamedTuple):
+    """One process's part of a step."""
+
+    number: int
+    indices: list[int]
+    seeds: list[int]
+
+
+def scramble(*keys: int | np.ndarray) -> np.ndarray:
+    """Hashes integers to uniform 64-bit ones (SplitMix64's mixer).
+
+    NumPy's generators may change between versions, and a run may be resumed under another.
+    """
+    state = np.zeros(1, np.uint64)
+    for key in keys:
+        state = (state ^ np.asarray(key, np.uint64)) + np.uint64(0x9E3779B97F4A7C15)
+        state = (state ^ state >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+        state = (state ^ state >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+        state = state ^ state >> np.uint64(31)
+    return state
+
+
+def replacement(seed: int, attempt: int, size: int) -> int:
+    """The index that stands in for an unreadable sample."""
+    return int(scramble(seed, _REPLACEMENT, attempt)[0]) % size
+
+
+class TrainingOrder:
+    """An endless stream of epochs of `size` samples, cut into steps that may span two epochs.
+
+    Args:
+        repeats: each drawn image comes this many times, with other augmentation; an epoch keeps
+            its length.
+        labels: if given, every class is drawn equally often, with replacement.
+    """
+
+    def __init__(
+        self,
+        size: int,
+        total_batch_size: int,
+        seed: int,
+        repeats: int = 1,
+        labels: np.ndarray | None = None,
+    ) -> None:
+        self.size, self.total_batch_size, self.seed = size, total_batch_size, seed
+        self.repeats, self.labels = repeats, labels
+        self._latest: tuple[int, np.ndarray] | None = None
+
+    def steps(self, start: int, rank: int = 0, world_size: int = 1) -> Iterator[Step]:
+        total, share = self.total_batch_size, self.total_batch_size // world_size
+        for number in count(start):
+            positions = np.arange(number * total, (number + 1) * total)
+            seeds = scramble(self.seed, _SAMPLE, positions)
+            epochs, offsets = np.divmod(positions, self.size)
+            indices = np.concatenate(
+                [
+                    self._epoch(epoch)[offsets[epochs == epoch] // self.repeats]
+                    for epoch in range(epochs[0], epochs[-1] + 1)
+                ]
+            )
+            # Mixup pairs neighbours, so scatter the repeats of an image over the step.
+            slots = seeds.argsort() if self.repeats > 1 else np.arange(total)
+            mine = slots[rank * share : (rank + 1) * share]
+            yield Step(number, indices[mine].tolist(), seeds[mine].tolist())
+
+    def _epoch(self, epoch: int) -> np.ndarray:
+        if self._latest is None or self._latest[0] != epoch:
+            keys = scramble(self.seed, _ORDER, epoch, np.arange(self.size))
+            if self.labels is None:
+                order = keys.argsort()  # the mixer is a bijection: no ties
+            else:
+                bounds = np.cumsum(1 / np.bincount(self.labels)[self.labels])
+                order = np.searchsorted(bounds, keys / 2.0**64 * bounds[-1]).clip(max=self.size - 1)
+            self._latest = epoch, order.astype(np.int32)
+        return self._latest[1]
+
+
+def evaluation_steps(size: int, batch_size: int, rank: int = 0, world_size: int = 1) -> list[Step]:
+    """Deals out whole batches, so an image has the same batch with any number of processes."""
+    starts = list(enumerate(range(0, size, batch_size)))[rank::world_size]
+    spans = [
+        (number, list(range(start, min(start + batch_size, size)))) for number, start in starts
+    ]
+    return [Step(number, indices, indices) for number, indices in spans]

@@ -1,0 +1,137 @@
+"""The list of a dataset's images, as a few flat arrays.
+
+Python objects would take several times the memory, and every forked worker would copy them.
+"""
+
+import hashlib
+import os
+from array import array
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate
+
+import numpy as np
+
+from classifiers.data.labels import class_name
+
+TRAIN, VAL, TEST = range(3)
+SPLITS = ("train", "val", "test")
+_SPLIT_NAMES = {"train": TRAIN, "training": TRAIN, "test": TEST, "testing": TEST}
+_SPLIT_NAMES |= {"val": VAL, "valid": VAL, "validation": VAL}
+
+
+def split_named(name: str) -> int | None:
+    return _SPLIT_NAMES.get(name.lower())
+
+
+@dataclass
+class Catalog:
+    """Image `i` is `names[bounds[i]:bounds[i + 1]]`, a path from `base`."""
+
+    layout: str  # what was recognised, for the log
+    base: str
+    classes: list[str]  # of all splits, sorted
+    fingerprint: str  # of names, labels and splits; not of `base`, so a moved dataset keeps it
+    names: np.ndarray
+    bounds: np.ndarray
+    labels: np.ndarray
+    splits: np.ndarray
+    draws: np.ndarray  # a 32-bit hash of each name, which decides the hold-out
+    warnings: list[str] = field(default_factory=list)
+    problems: dict[str, str] = field(default_factory=dict)  # why a split is unusable, by its name
+    watched: dict[str, list[int]] = field(default_factory=dict)  # the `stamp` of all it came from
+    shards: list[str] = field(default_factory=list)  # tar files, if the images are in such
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def name(self, row: int) -> bytes:
+        start, end = self.bounds[row : row + 2].tolist()
+        return self.names[start:end].tobytes()
+
+    def path(self, row: int) -> str:
+        return os.path.normpath(os.path.join(self.base, os.fsdecode(self.name(row))))
+
+    @property
+    def is_unsplit(self) -> bool:
+        """Whether validation images have to be held out from the training images."""
+        return not self.splits.any() and "val" not in self.problems
+
+    def held_out(self, share: float) -> np.ndarray:
+        """A mask of about `share` of each class, which adding files does not change.
+
+        Tiny classes excepted: each keeps an image for training, and gives one up if it has three.
+        """
+        mask = self.draws < share * 2**32
+        if share:
+            sizes = np.bincount(self.labels)
+            held = np.bincount(self.labels[mask], minlength=len(sizes))
+            for label in np.flatnonzero((held == sizes) | ((held == 0) & (sizes >= 3))):
+                rows = np.flatnonzero(self.labels == label)
+                draws = self.draws[rows]
+                mask[rows[draws.argmax() if held[label] else draws.argmin()]] = not held[label]
+        return mask
+
+
+def stamp(path: str) -> list[int]:
+    """Changes when a file is written or replaced, or a folder gains or loses an entry."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return [0, 0, 0]
+    return [max(status.st_mtime_ns, status.st_ctime_ns), status.st_size, status.st_ino]
+
+
+class CatalogBuilder:
+    """Collects images in any order of classes. Within a class, they keep the order given."""
+
+    def __init__(self, base: str) -> None:
+        self.base = base
+        self.warnings: list[str] = []
+        self.problems: dict[str, str] = {}
+        self.watched: dict[str, list[int]] = {}
+        self._groups: dict[tuple[int, str], tuple[bytearray, array, array]] = {}
+
+    def __len__(self) -> int:
+        return sum(len(lengths) for _, lengths, _ in self._groups.values())
+
+    def watch(self, path: str) -> None:
+        """Call it before reading `path`, so that a change made meanwhile is noticed."""
+        self.watched.setdefault(path, stamp(path))
+
+    def add(self, names: Sequence[str], label: str, split: int = TRAIN) -> None:
+        if not names:
+            return
+        empty = bytearray(), array("I"), array("I")
+        blob, lengths, draws = self._groups.setdefault((split, class_name(label)), empty)
+        for name in names:
+            encoded = os.fsencode(name)
+            blob += encoded
+            lengths.append(len(encoded))
+            key = encoded if name.isascii() else os.fsencode(class_name(name))
+            draws.append(int.from_bytes(hashlib.blake2b(key, digest_size=4).digest(), "big"))
+
+    def build(self, layout: str) -> Catalog:
+        keys = sorted(self._groups)
+        groups = [self._groups[key] for key in keys]
+        classes = sorted({label for _, label in keys})
+        number = {label: index for index, label in enumerate(classes)}
+        sizes = [len(lengths) for _, lengths, _ in groups]
+        lengths = (length for _, group, _ in groups for length in group)
+        names = np.frombuffer(b"".join(blob for blob, _, _ in groups), np.uint8)
+        digest = hashlib.sha256(repr((keys, sizes)).encode())
+        digest.update(names.data)
+        return Catalog(
+            layout,
+            self.base,
+            classes,
+            digest.hexdigest()[:16],
+            names,
+            np.fromiter(accumulate(lengths, initial=0), np.int64),
+            np.repeat(np.array([number[label] for _, label in keys], np.int32), sizes),
+            np.repeat(np.array([split for split, _ in keys], np.uint8), sizes),
+            np.frombuffer(b"".join(draws for _, _, draws in groups), np.uint32),
+            self.warnings,
+            self.problems,
+            self.watched,
+        )

@@ -1,0 +1,141 @@
+"""`ImageDataset`: one split of whatever lies at a root."""
+
+import functools
+import hashlib
+import logging
+import os
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from classifiers.data.images import read_file
+from classifiers.data.labels import class_name, map_classes
+from classifiers.data.sources.catalog import SPLITS, TEST, TRAIN, VAL, Catalog, split_named
+from classifiers.data.sources.layouts import scan
+from classifiers.data.sources.source import ImageSource
+from classifiers.data.transforms import Transform
+from classifiers.errors import UserError, require
+
+logger = logging.getLogger(__name__)
+DEFAULT_HOLDOUT = 0.2
+_SIZES_IN_FINGERPRINT = 4096
+
+
+def resolve_root(root: str | os.PathLike[str]) -> str:
+    return os.path.abspath(os.path.expanduser(root))
+
+
+def open_catalog(root: str | os.PathLike[str]) -> Catalog:
+    path = resolve_root(root)
+    require(
+        os.path.exists(path),
+        f"There is no dataset at {path}. To train, set dataloader.train.dataset.root=PATH, or "
+        "DETECTRON2_DATASETS to the folder that holds your datasets.",
+    )
+    catalog = scan(path)
+    for warning in catalog.warnings:
+        _warn_once(warning)
+    return catalog
+
+
+@functools.lru_cache(64)
+def _warn_once(message: str) -> None:
+    logger.warning(message)
+
+
+class ImageDataset(ImageSource):
+    """The images of one split of `root`, whose layout is recognised by itself.
+
+    Args:
+        split: `train`, `val`, `test` or `all`. `val` and `test` stand in for each other where only
+            one exists, and mean the hold-out where neither does. None is `val`.
+        transform: one of ours for the fast path, or any callable that takes a Pillow image.
+        classes: the names to number the labels by. By default, those of the training images.
+        holdout: the share of an unsplit root that is kept for validation. By default, 0.2.
+    """
+
+    def __init__(
+        self,
+        root: str | os.PathLike[str],
+        split: str | None = "train",
+        transform: Transform | Callable | None = None,
+        classes: Sequence[str] | None = None,
+        holdout: float | None = None,
+    ) -> None:
+        self.root, self.transform = resolve_root(root), transform
+        self.holdout = DEFAULT_HOLDOUT if holdout is None else holdout
+        require(0 <= self.holdout < 1, f"holdout is a share, from 0 to below 1, not {holdout}.")
+        self.catalog = catalog = open_catalog(root)
+        self.split, mask = select_split(catalog, split or "val", self.holdout)
+        self.rows = np.flatnonzero(mask).astype(np.int32)
+        labels = catalog.labels[self.rows]
+        if classes is None:
+            trained = catalog.labels[catalog.splits == TRAIN]
+            own = labels if self.split == "all" or not len(trained) else trained
+            classes = [catalog.classes[label] for label in _distinct(own)]
+        self.classes = [class_name(str(name)) for name in classes]
+        self.labels = map_classes(catalog.classes, self.classes, _distinct(labels))[labels]
+        self._base = os.fsencode(os.path.join(catalog.base, ""))
+
+    def __str__(self) -> str:
+        part = "all of it" if self.split == "all" else f"split {self.split}"
+        if self.catalog.is_unsplit and self.split != "all":
+            part = (
+                f"{'the' if self.split != 'train' else 'all but the'} {self.holdout:.0%} hold-out"
+            )
+            part = part if self.holdout else "all of it"
+        counts = f"{len(self):,} images in {len(_distinct(self.labels)):,} classes"
+        return f"{counts} from {self.root} ({self.catalog.layout}; {part})"
+
+    def path(self, index: int) -> str:
+        return self.catalog.path(self.rows[index])
+
+    def read(self, index: int) -> bytes:
+        return read_file(self._file(index))
+
+    def _file(self, index: int) -> bytes:
+        name = self.catalog.name(self.rows.item(index))
+        return name if name.startswith(b"/") else self._base + name
+
+    def stored_size(self, index: int) -> int:
+        try:
+            return os.path.getsize(self._file(index))
+        except OSError:
+            return 0
+
+    def fingerprint(self) -> str:
+        """Changes with any name or label, and with the sizes of an even sample of the files."""
+        digest = hashlib.sha256(repr(self.classes).encode())
+        digest.update(self.labels.data)
+        digest.update(self.catalog.draws[self.rows].data)
+        sample = range(0, len(self), -(-len(self) // _SIZES_IN_FINGERPRINT))
+        digest.update(repr([self.stored_size(index) for index in sample]).encode())
+        return digest.hexdigest()[:16]
+
+
+def _distinct(labels: np.ndarray) -> list[int]:
+    return np.flatnonzero(np.bincount(labels)).tolist()
+
+
+def select_split(catalog: Catalog, name: str, holdout: float) -> tuple[str, np.ndarray]:
+    """The split that `name` stands for in this catalog, and a mask of its images."""
+    if name == "all":
+        return name, np.ones(len(catalog), bool)
+    wanted = split_named(name)
+    if wanted is None:
+        raise UserError(f"split must be train, val, test or all, not {name!r}.")
+    if SPLITS[wanted] in catalog.problems:
+        raise UserError(catalog.problems[SPLITS[wanted]])
+    if catalog.is_unsplit:
+        held = catalog.held_out(holdout)
+        require(
+            wanted == TRAIN or held.any(),
+            f"{catalog.base} has no validation split, and a hold-out of {holdout:.0%} of its "
+            f"{len(catalog)} images is empty. Add images, raise dataloader.train.dataset.holdout, "
+            "or set dataloader.test.dataset.root.",
+        )
+        return ("train", ~held) if wanted == TRAIN else ("val", held)
+    for split in [wanted] if wanted == TRAIN else [wanted, VAL, TEST]:
+        if (mask := catalog.splits == split).any():
+            return SPLITS[split], mask
+    raise UserError(catalog.problems.get("val") or f"{catalog.base} has no {name} split.")

@@ -1,0 +1,49 @@
+"""Class folders, with or without split folders above them."""
+
+import os
+
+from classifiers.data.sources.catalog import TRAIN, CatalogBuilder, split_named
+from classifiers.data.sources.walk import Entries, find_images, list_folder
+from classifiers.errors import require, some_of
+
+
+def find_splits(root: str, entries: Entries) -> dict[int, str]:
+    """The split folders, by split. Empty if the folders are classes, even one named "train"."""
+    named = [name for name in entries.folders if split_named(name) is not None]
+    others = [name for name in entries.folders if name not in named]
+
+    def holds_images(name: str) -> bool:
+        return bool(list_folder(os.path.join(root, name)).images)
+
+    if not named or (
+        any(map(holds_images, others))
+        and all(map(holds_images, named))
+        and not all(list_folder(os.path.join(root, name)).folders for name in named)
+    ):
+        return {}
+    splits = {split: name for name in named if (split := split_named(name)) is not None}
+    require(
+        len(splits) == len(named),
+        f"{root} has two folders for the same split, among {some_of(named)}. Keep one of them.",
+    )
+    return splits
+
+
+def add_class_folders(
+    builder: CatalogBuilder, folder: str, entries: Entries, split: int = TRAIN
+) -> None:
+    """Adds each subfolder of `folder`, with all that is nested in it, as a class."""
+    path = os.path.join(builder.base, folder)
+    empty = []
+    for name in entries.folders:
+        images = find_images(builder.base, f"{folder}/{name}" if folder else name, builder.watch)
+        builder.add(images, name, split)
+        if not images:
+            empty.append(name)
+    if empty:
+        builder.warnings.append(f"Empty class folders in {path} are left out: {some_of(empty)}.")
+    if entries.images:
+        builder.warnings.append(
+            f"Images that lie in {path} itself have no class and are left out: "
+            f"{some_of(entries.images, 3)}."
+        )

@@ -1,0 +1,47 @@
+"""The interface that the fast path reads."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch.utils.data import Dataset
+
+from classifiers.data.images import Picture, open_picture
+from classifiers.data.transforms import Transform
+
+
+class ImageSource(Dataset):
+    """Subclasses set `classes` and `labels`, and implement `read` and `path`.
+
+    Both are called from several threads at once. A source is also an ordinary torch dataset, whose
+    `transform` may be any callable that takes a Pillow image.
+    """
+
+    classes: list[str]
+    labels: np.ndarray
+    transform: Transform | Callable | None = None
+
+    def read(self, index: int) -> bytes:
+        """The encoded image. Raises `OSError` if it is not to be had."""
+        raise NotImplementedError
+
+    def path(self, index: int) -> str:
+        """What results call this image."""
+        raise NotImplementedError
+
+    def open(self, index: int) -> Picture:
+        return open_picture(self.read(index))
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, index: int) -> tuple[Any, int]:
+        label, picture, transform = int(self.labels[index]), self.open(index), self.transform
+        if isinstance(transform, Transform):
+            out = np.empty((3, transform.size, transform.size), np.uint8)
+            transform.draw(picture, int(torch.randint(2**62, ())), out)
+            return torch.from_numpy(out), label
+        image = Image.fromarray(picture.upright())
+        return (transform(image) if transform else image), label

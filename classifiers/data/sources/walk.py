@@ -1,0 +1,99 @@
+"""Finding the images in a folder."""
+
+import os
+from collections.abc import Callable
+from typing import NamedTuple
+
+from classifiers.data.images.general import has_image_signature
+from classifiers.errors import UserError
+
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".png", ".webp", ".jpe", ".jfif", ".mpo", ".gif", ".bmp", ".tif", ".tiff"),
+    *(".avif", ".heic", ".heif", ".ppm", ".pgm", ".pbm", ".jp2"),
+)
+# Never opened to look for an image. Camera raw files look like TIFFs, but give only a thumbnail.
+_OTHER_SUFFIXES = (
+    *(".txt", ".csv", ".tsv", ".json", ".xml", ".xmp", ".md", ".tar", ".gz", ".zip"),
+    *(".dng", ".cr2", ".nef", ".arw"),
+)
+_SYSTEM_NAMES = {
+    *("__macosx", "__pycache__", "thumbs.db", "ehthumbs.db", "desktop.ini", "@eadir", "icon\r"),
+    *("$recycle.bin", "system volume information", "lost+found"),
+}
+
+
+class Entries(NamedTuple):
+    folders: list[str]
+    images: list[str]
+    others: list[str]
+
+
+def is_hidden(name: str) -> bool:
+    return name.startswith((".", "~$")) or name.lower() in _SYSTEM_NAMES
+
+
+def list_folder(folder: str) -> Entries:
+    """Sorted names, without hidden and system entries.
+
+    A file with an image's suffix counts unopened, so that a damaged one is reported rather than
+    dropped. A file with an unknown suffix, or none, counts if it starts like an image.
+    """
+    entries = Entries([], [], [])
+    try:
+        with os.scandir(folder) as listing:
+            for entry in listing:
+                name, lower = entry.name, entry.name.lower()
+                if is_hidden(name):
+                    continue
+                if lower.endswith(IMAGE_SUFFIXES) and not entry.is_dir(follow_symlinks=False):
+                    entries.images.append(name)
+                elif os.path.isdir(entry):
+                    entries.folders.append(name)
+                elif not lower.endswith(_OTHER_SUFFIXES) and _starts_like_image(entry.path):
+                    entries.images.append(name)
+                elif not os.path.exists(entry):
+                    raise UserError(f"{entry.path} is a link to nothing. Mend it or remove it.")
+                else:
+                    entries.others.append(name)
+    except OSError as error:
+        raise UserError(f"Cannot list {folder}: {error.strerror}.") from error
+    for names in entries:
+        names.sort()
+    return entries
+
+
+def _starts_like_image(path: str) -> bool:
+    if not os.path.isfile(path):
+        return False
+    try:
+        with open(path, "rb") as file:
+            return has_image_signature(file.read(64))
+    except OSError:
+        return False
+
+
+def find_images(
+    root: str,
+    folder: str,
+    visit: Callable[[str], None] = lambda path: None,
+    seen: set[str] | None = None,
+) -> list[str]:
+    """The images under `root/folder`, as paths from `root`.
+
+    Links are followed, but not upwards, and not to a folder that was already searched.
+    """
+    path = os.path.join(root, folder)
+    real = os.path.realpath(path)
+    seen = set() if seen is None else seen
+    upwards = folder and (os.path.realpath(root) + os.sep).startswith(real.rstrip(os.sep) + os.sep)
+    if real in seen or upwards:
+        return []
+    if not seen and folder:
+        seen.add(os.path.realpath(os.path.dirname(path)))
+    seen.add(real)
+    visit(path)
+    entries, prefix = list_folder(path), f"{folder}/" if folder else ""
+    found = [prefix + name for name in entries.images]
+    for name in entries.folders:
+        found += find_images(root, prefix + name, visit, seen)
+    return found

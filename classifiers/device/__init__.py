@@ -1,0 +1,17 @@
+"""Where a run computes. The only package that names a vendor."""
+
+from classifiers.device.buffers import BufferPool
+from classifiers.device.host import cores_per_process, default_workers
+from classifiers.device.precision import Precision, choose_precision
+from classifiers.device.runtime import CPU, Device, select_device
+
+__all__ = [
+    "CPU",
+    "BufferPool",
+    "Device",
+    "Precision",
+    "choose_precision",
+    "cores_per_process",
+    "default_workers",
+    "select_device",
+]

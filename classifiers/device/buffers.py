@@ -1,0 +1,32 @@
+"""Host memory for batches. Touching fresh memory costs more than resizing into it."""
+
+import math
+import weakref
+from collections import deque
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+
+class BufferPool:
+    """Tensors whose memory comes back for reuse once nothing refers to it, not even a view."""
+
+    def __init__(self, pinned: bool = False, spare: int = 4) -> None:
+        self._pinned = pinned
+        self._free: deque[np.ndarray] = deque(maxlen=spare)
+
+    def take(self, shape: Sequence[int], dtype: torch.dtype = torch.uint8) -> torch.Tensor:
+        if self._pinned:  # torch's allocator reuses these, and waits for copies in flight
+            return torch.empty(shape, dtype=dtype, pin_memory=True)
+        size = math.prod(shape) * dtype.itemsize
+        try:
+            memory = self._free.pop()
+        except IndexError:
+            memory = np.empty(0, np.uint8)
+        if memory.size < size + 64:
+            memory = np.empty(size + 64, np.uint8)
+        start = -memory.ctypes.data % 64  # kernels may add in another order at another alignment
+        view = memory[start : start + size]
+        weakref.finalize(view, self._free.append, memory)  # the tensor's storage holds `view`
+        return torch.from_numpy(view).view(dtype).view(shape)

@@ -1,0 +1,65 @@
+"""Mixed precision: whether, in which type, and with loss scaling or without."""
+
+import contextlib
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from classifiers.device.runtime import Device
+from classifiers.errors import require
+
+_DTYPES = {
+    "bfloat16": torch.bfloat16,
+    "bf16": torch.bfloat16,
+    "float16": torch.float16,
+    "fp16": torch.float16,
+}
+
+
+@dataclass(frozen=True)
+class Precision:
+    device: Device
+    dtype: torch.dtype = torch.float32
+
+    def __str__(self) -> str:
+        return str(self.dtype).removeprefix("torch.")
+
+    def autocast(self) -> contextlib.AbstractContextManager[Any]:
+        if self.dtype == torch.float32:
+            return contextlib.nullcontext()
+        return torch.autocast(self.device.kind, self.dtype)
+
+    def scaler(self) -> torch.amp.GradScaler:
+        """Does nothing unless the type is fp16, whose gradients underflow."""
+        return torch.amp.GradScaler(self.device.kind, enabled=self.dtype == torch.float16)
+
+
+def has_native_bf16(device: Device) -> bool:
+    if device.is_gpu:
+        return bool(device.api.is_bf16_supported(including_emulation=False))
+    return device.kind == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+def choose_precision(device: Device, enabled: bool | None, dtype: str = "auto") -> Precision:
+    """With `enabled=None`, mixed precision is used only where the hardware makes it fast."""
+    name = dtype.removeprefix("torch.")
+    require(
+        name == "auto" or name in _DTYPES,
+        f"train.amp.dtype must be auto, bfloat16 or float16, not {dtype!r}. "
+        "For float32, set train.amp.enabled=false.",
+    )
+    if name != "auto":
+        chosen = _DTYPES[name]
+    else:
+        chosen = torch.bfloat16 if device.kind != "cuda" or has_native_bf16(device) else torch.half
+    if enabled is None:
+        wants_bf16 = _DTYPES.get(name) == torch.bfloat16
+        enabled = has_native_bf16(device) if wants_bf16 else device.is_gpu
+    if enabled and chosen == torch.float16 and device.kind == "xpu":
+        require(
+            torch.xpu.get_device_properties(device.torch).has_fp64,
+            "float16 needs a gradient scaler, which needs fp64, which this XPU lacks. "
+            "Set train.amp.dtype=bfloat16.",
+        )
+    return Precision(device, chosen if enabled else torch.float32)
