@@ -1,0 +1,127 @@
+"""Atomic writes and checked reads. docs/resuming.md lists the keys of the file."""
+
+import os
+import pickle
+import warnings
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import torch
+from omegaconf import ListConfig
+
+from classifiers.errors import UserError, require
+from classifiers.files import atomic_write
+
+FORMAT_VERSION = 1
+_WEIGHTS_KEYS = ("model", "model_state_dict", "state_dict")  # where others keep the weights
+
+
+class DamagedCheckpoint(UserError):
+    pass
+
+
+def write_checkpoint(path: Path, content: Mapping[str, Any]) -> None:
+    plain = _plain({"format_version": FORMAT_VERSION, **content})
+    with atomic_write(path) as file:
+        writer = _Writer(file)
+        try:
+            torch.save(plain, writer)  # type: ignore[arg-type]
+        except RuntimeError:
+            if writer.error:
+                raise writer.error from None
+            raise
+
+
+class _Writer:
+    """Keeps the `OSError`, which `torch.save` replaces with a message about its own state."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self.file, self.flush = file, file.flush
+        self.error: OSError | None = None
+
+    def write(self, data: bytes) -> int:
+        try:
+            return self.file.write(data)
+        except OSError as error:
+            self.error = error
+            raise
+
+
+def _plain(value: Any) -> Any:
+    """Only what `torch.load(weights_only=True)` accepts, and on the CPU."""
+    if isinstance(value, torch.Tensor):
+        return value.detach().cpu().contiguous()
+    if isinstance(value, Mapping):
+        return {_plain(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | ListConfig):
+        return [_plain(item) for item in value]
+    if isinstance(value, tuple):
+        return tuple(_plain(item) for item in value)
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, np.ndarray):
+        return torch.from_numpy(value)
+    if value is None or type(value) in (bool, int, float, str, torch.dtype, torch.device):
+        return value
+    if isinstance(value, str | os.PathLike):
+        return str(value)
+    raise UserError(
+        f"A checkpoint cannot hold a {type(value).__name__}, since loading it would run code. "
+        "Every state_dict() must return only tensors, numbers, text, lists and dicts."
+    )
+
+
+def read_checkpoint(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """Reads our checkpoints and others' weight files. The weights come under `model`."""
+    file = Path(path).expanduser()
+    require(not file.is_dir(), f"{file} is a folder. Name a file in it, such as model_best.pth.")
+    require(file.is_file(), f"There is no checkpoint at {file}.")
+    content = _load(file)
+    require(isinstance(content, Mapping), f"{file} holds no weights by name.")
+    if "format_version" in content:
+        require(
+            content["format_version"] <= FORMAT_VERSION,
+            f"{file} has checkpoint format {content['format_version']}, from a later release. "
+            "Upgrade classifiers.",
+        )
+        return content
+    nested = [content[key] for key in _WEIGHTS_KEYS if isinstance(content.get(key), Mapping)]
+    items = (nested[0] if nested else content).items()
+    weights = {str(key): value for key, value in items if torch.is_tensor(value)}
+    require(weights, f"{file} holds no weights: neither at its top nor under {_WEIGHTS_KEYS}.")
+    return {"model": weights}
+
+
+def _load(file: Path) -> Any:
+    try:
+        stream = file.open("rb")
+    except OSError as error:
+        raise UserError(f"Cannot read {file}: {error.strerror}.") from error
+    try:
+        with stream, warnings.catch_warnings(action="ignore"):
+            head = stream.read(9)
+            if head.startswith(b"PK"):
+                # torch.load skips the checksums, and would take a flipped bit for a weight.
+                if name := zipfile.ZipFile(stream).testzip():
+                    raise zipfile.BadZipFile(f"wrong checksum of {name}")
+            elif head.endswith(b"\0{"):
+                from safetensors.torch import load_file
+
+                return load_file(file)
+            elif not head.startswith(b"\x80"):
+                raise ValueError("not a PyTorch or safetensors file" if head else "it is empty")
+            stream.seek(0)
+            return torch.load(stream, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError as error:
+        raise DamagedCheckpoint(
+            f"{file} is damaged or holds pickled Python objects, which are never loaded because "
+            "they can run code. If you trust it, load it yourself and save only its state dict."
+        ) from error
+    except MemoryError:
+        raise
+    except Exception as error:  # each kind of damage raises another kind of error
+        reason = str(error).partition("\n")[0] or type(error).__name__
+        raise DamagedCheckpoint(f"{file} is damaged ({reason}).") from error

@@ -1,0 +1,76 @@
+"""Finding and loading configs."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import yaml
+from detectron2.config import LazyConfig
+from detectron2.utils.file_io import PathManager
+from omegaconf import DictConfig
+
+from classifiers.config.nodes import walk
+from classifiers.config.options import add_defaults, default_train
+from classifiers.config.overrides import apply_overrides
+from classifiers.config.save import FORMAT_VERSION, HEADER, LIVE_PREFIX
+from classifiers.config.schema import check_config
+from classifiers.errors import UserError, require, suggestion
+
+PathManager.set_logging(False)  # iopath's telemetry fails, and prints a traceback
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+# Inside the package in a wheel, beside it in a checkout.
+RECIPES = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+
+
+def _recipe(name: str) -> Path:
+    stem = name.removeprefix("configs/").removesuffix(".py")
+    shipped = sorted(path.stem for path in RECIPES.glob("*.py"))
+    require(
+        not os.path.isabs(stem) and (RECIPES / f"{stem}.py").is_file(),
+        f"{name} is neither a file nor a shipped recipe ({', '.join(shipped)})."
+        + suggestion(stem, shipped),
+    )
+    return RECIPES / f"{stem}.py"
+
+
+def get_config(name: str) -> DictConfig:
+    """A fresh copy of a shipped recipe, such as `imagenet_r50`, to change."""
+    return LazyConfig.load(str(_recipe(name)))
+
+
+def load_config(file: str | os.PathLike[str], overrides: Sequence[str] = ()) -> DictConfig:
+    """Loads a file or a shipped recipe, completes `train`, applies overrides and checks types."""
+    path = Path(file).expanduser()
+    path = path if path.is_file() else _recipe(str(file))
+    require(path.suffix in (".py", ".yaml", ".yml"), f"{path} must be a .py or .yaml file.")
+    cfg = LazyConfig.load(str(path)) if path.suffix == ".py" else _load_yaml(path)
+    for key in ("model", "dataloader"):
+        require(
+            key in cfg, f"{path} defines no `{key}`. See docs/configs.md for what it must hold."
+        )
+    cfg.setdefault("train", {})
+    add_defaults(cfg.train, default_train())
+    check_config(apply_overrides(cfg, overrides))
+    return cfg
+
+
+def _load_yaml(path: Path) -> DictConfig:
+    first_line = path.read_text(encoding="utf-8", errors="replace").partition("\n")[0].strip()
+    version = first_line.removeprefix(HEADER) if first_line.startswith(HEADER) else ""
+    require(
+        not version.isdecimal() or int(version) <= FORMAT_VERSION,
+        f"{path} has config format {version}, from a later release. Upgrade classifiers.",
+    )
+    try:
+        cfg = LazyConfig.load(str(path))
+    except (yaml.YAMLError, UnicodeDecodeError) as error:
+        raise UserError(f"{path} is not valid YAML: {error}") from error
+    require(isinstance(cfg, DictConfig), f"{path} does not hold a config.")
+    for key, value in walk(cfg):
+        if isinstance(value, str) and value.startswith(LIVE_PREFIX):
+            raise UserError(
+                f"{path} cannot be run: {key} was {value}, which YAML cannot hold. "
+                "Use the Python config that it was saved from."
+            )
+    return cfg

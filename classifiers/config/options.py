@@ -1,0 +1,127 @@
+"""The keys under `train`, with their types and defaults. docs/configs.md describes them."""
+
+import dataclasses
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from omegaconf import DictConfig
+
+from classifiers.errors import require, suggestion
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class AmpOptions:
+    enabled: bool | None = None
+    dtype: str = "auto"
+
+
+@dataclass
+class CheckpointerOptions:
+    period: int | None = None
+    max_to_keep: int | None = 3
+
+
+@dataclass
+class DdpOptions:
+    broadcast_buffers: bool = False
+    find_unused_parameters: bool = False
+    fp16_compression: bool = False
+
+
+@dataclass
+class EmaOptions:
+    enabled: bool = False
+    decay: float = 0.9998
+    period: int = 1
+
+
+@dataclass
+class TrainOptions:
+    output_dir: str = "./output"
+    init_checkpoint: str | None = ""
+    seed: int | None = None
+
+    epochs: float | None = None
+    max_iter: int | None = None
+    eval_period: int | None = None
+    log_period: int = 20
+    checkpointer: CheckpointerOptions = field(default_factory=CheckpointerOptions)
+    best_metric: str = "accuracy"
+    patience: int | None = None
+    allow_changed_data: bool = False
+
+    accumulate: int = 1
+    clip_grad_norm: float | None = None
+    lr_reference_batch: int | None = None
+    sync_bn: bool = False
+    ema: EmaOptions = field(default_factory=EmaOptions)
+    hooks: list = field(default_factory=list)
+
+    device: str = "auto"
+    amp: AmpOptions = field(default_factory=AmpOptions)
+    channels_last: bool | None = None
+    tf32: bool = True
+    cudnn_benchmark: bool = True
+    compile: bool = False
+    ipex: bool | None = False
+    ddp: DdpOptions = field(default_factory=DdpOptions)
+
+
+def default_train() -> DictConfig:
+    """A `train` node with every key at its default."""
+    return DictConfig(dataclasses.asdict(TrainOptions()), flags={"allow_objects": True})
+
+
+def add_defaults(node: DictConfig, defaults: DictConfig, prefix: str = "train") -> None:
+    """Gives a config that was written for detectron2's own script our further keys."""
+    for key in map(str, node):
+        if key not in defaults and (hint := suggestion(key, map(str, defaults), cutoff=0.8)):
+            logger.warning(f"{prefix}.{key} in the config has no effect.{hint}")
+    for key in map(str, defaults):
+        if key not in node:
+            node[key] = defaults[key]
+        elif isinstance(defaults[key], DictConfig) and isinstance(node[key], DictConfig):
+            add_defaults(node[key], defaults[key], f"{prefix}.{key}")
+
+
+def read_options(train: DictConfig) -> TrainOptions:
+    options: TrainOptions = _read(TrainOptions, train)
+    positive = {
+        "epochs": options.epochs,
+        "max_iter": options.max_iter,
+        "log_period": options.log_period,
+        "checkpointer.max_to_keep": options.checkpointer.max_to_keep,
+        "patience": options.patience,
+        "accumulate": options.accumulate,
+        "clip_grad_norm": options.clip_grad_norm,
+        "lr_reference_batch": options.lr_reference_batch,
+        "ema.period": options.ema.period,
+    }
+    for key, value in positive.items():
+        require(value is None or value > 0, f"train.{key} must be positive, not {value}.")
+    periods = {
+        "eval_period": options.eval_period,
+        "checkpointer.period": options.checkpointer.period,
+    }
+    for key, value in periods.items():
+        require((value or 0) >= 0, f"train.{key} must be positive, 0 (only at the end) or null.")
+    require(0 <= options.ema.decay < 1, "train.ema.decay must be from 0 to below 1.")
+    require(options.output_dir, "train.output_dir is empty. Name a folder.")
+    require((options.seed or 0) < 2**63, "train.seed must be below 2**63.")
+    if options.seed is not None and options.seed < 0:  # detectron2's way to leave it unset
+        options.seed = None
+    return options
+
+
+def _read(schema: Any, node: Mapping) -> Any:
+    values = {item.name: (item.type, node[item.name]) for item in dataclasses.fields(schema)}
+    return schema(
+        **{
+            name: _read(kind, value) if dataclasses.is_dataclass(kind) else value
+            for name, (kind, value) in values.items()
+        }
+    )

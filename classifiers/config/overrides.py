@@ -1,0 +1,139 @@
+"""`key=value` from the command line.
+
+detectron2's own parser accepts unknown keys and wrong types, and rejects many paths.
+"""
+
+import contextlib
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import yaml
+from omegaconf import DictConfig, ListConfig, OmegaConf
+
+from classifiers.config.nodes import parameters_of, target_of, walk
+from classifiers.config.schema import check_kind, declared, kind_of, kinds_of
+from classifiers.errors import UserError, require, suggestion
+
+_NULL = type(None)
+_WORDS = {"null": None, "none": None, "true": True, "false": False}
+_INTERPOLATION = re.compile(r"\$\{(oc\.env:[^}]+|\.*\w+(\.\w+)+|\.+\w+)\}")
+
+
+def apply_overrides(cfg: DictConfig, overrides: Sequence[str]) -> DictConfig:
+    for override in overrides:
+        key, equals, text = override.partition("=")
+        require(key and equals, f"{override!r} is not an override. Write key=value, with no space.")
+        node, name = _locate(cfg, key)
+        kinds = _expected_kinds(node, key, name)
+        value = _parse(text, kinds)
+        if isinstance(value, dict) and isinstance(_current(node, name), DictConfig):
+            apply_overrides(cfg, [f"{key}.{k}={_unparse(item)}" for k, item in value.items()])
+            continue
+        if isinstance(value, str) and "${" in value and not _INTERPOLATION.search(value):
+            value = value.replace("${", r"\${")
+        if not (isinstance(value, str) and _INTERPOLATION.search(value)):
+            _check(key, value, kinds, _current(node, name))
+        node[name] = value
+    return cfg
+
+
+def _locate(cfg: DictConfig, key: str) -> tuple[Any, Any]:
+    """The node that holds `key`, and its name there."""
+    node: Any = cfg
+    names = re.sub(r"\[(\d+)\]", r".\1", key).split(".")
+    takes_any_key = False
+    for depth, name in enumerate(names):
+        prefix, last = ".".join(names[:depth]), depth == len(names) - 1
+        if isinstance(node, ListConfig):
+            require(name.isdecimal() and int(name) < len(node), f"{prefix} has no item {name}.")
+            parent, index = node, int(name)
+        elif isinstance(node, DictConfig):
+            known = declared(node, prefix)
+            near_miss = suggestion(name, [*known, *map(str, node)], cutoff=0.75)
+            welcome = name in known or takes_any_key or ("**" in known and not near_miss)
+            takes_any_key = name in known and dict in kinds_of(known[name]) and target_of(node)
+            if takes_any_key and not last and node.get(name) is None:
+                node[name] = {}
+            if name not in node.keys() and not (last and welcome):  # noqa: SIM118
+                raise UserError(f"Unknown key {key}.{_nearest(cfg, key)}")
+            parent, index = node, name  # type: ignore[assignment]
+        else:
+            what = "a plain value" if kind_of(node) else f"a live {type(node).__name__}"
+            raise UserError(f"Cannot set {key}: {prefix} is {what}, with no keys of its own.")
+        node = None if last else parent[index]
+    return parent, index
+
+
+def _nearest(cfg: DictConfig, key: str) -> str:
+    real = []
+    for prefix, node in walk(cfg):
+        if isinstance(node, DictConfig):
+            names = {*map(str, node), *declared(node, prefix)} - {"_target_", "**"}
+            real += [f"{prefix}.{name}".lstrip(".") for name in sorted(names)]
+    misplaced = [other for other in real if other.rpartition(".")[2] == key.rpartition(".")[2]]
+    return suggestion(key, misplaced, 0) or suggestion(key, real, 0)
+
+
+def _current(node: Any, name: Any) -> Any:
+    return OmegaConf.select(node, str(name), throw_on_resolution_failure=False)
+
+
+def _expected_kinds(node: Any, key: str, name: Any) -> set[Any]:
+    """From the annotation; failing that, from the present value or the argument's default."""
+    kinds = kinds_of(declared(node, key.rpartition(".")[0]).get(name))
+    if kinds - {_NULL}:
+        return kinds
+    example = _current(node, name)
+    if example is None and (target := target_of(node)) and name in parameters_of(target):
+        example = parameters_of(target)[name].default
+    kind = None if example is None else kind_of(example)
+    if kind in (int, float):  # 0 may stand for a fraction, and 224 for [224, 224]
+        return {float, list, _NULL} if target_of(node) else {float, _NULL}
+    return {kind, _NULL} if kind else set()
+
+
+def _parse(text: str, kinds: set[Any]) -> Any:
+    """Where text is expected it stays as typed, so that `2024_01` and `a,b=c` remain paths."""
+    if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
+        return text[1:-1]
+    if text.lower() in _WORDS and (str not in kinds or type(_WORDS[text.lower()]) in kinds):
+        return _WORDS[text.lower()]
+    if str in kinds and not kinds & {int, float, list}:
+        return text
+    if text.startswith("(") and text.endswith(")"):
+        text = f"[{text[1:-1]}]"
+    if text.startswith(("[", "{")):
+        with contextlib.suppress(yaml.YAMLError):
+            return _parse_items(
+                yaml.load(re.sub(r"(?<=\w):(?=[^\s/])", ": ", text), yaml.BaseLoader)
+            )
+    if re.fullmatch(r"[+-]?(\d[\d_]*\.?\d*|\.\d+)([eE][+-]?\d+)?", text):
+        for number in (int, float):
+            with contextlib.suppress(ValueError):
+                value = number(text)
+                whole = int in kinds and float not in kinds and float(value).is_integer()
+                return int(value) if whole else value
+    return text
+
+
+def _parse_items(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _parse_items(item) for key, item in value.items()}
+    return list(map(_parse_items, value)) if isinstance(value, list) else _parse(value, set())
+
+
+def _unparse(value: Any) -> str:
+    return "null" if value is None else str(value)
+
+
+def _check(key: str, value: Any, kinds: set[Any], current: Any) -> None:
+    if isinstance(current, DictConfig) and value is not None:
+        keys = [name for name in current if name != "_target_"]
+        example = f", such as {key}.{keys[0]!s}" if keys else ""
+        raise UserError(f"{key} is a group of keys, not a value. Set one of them{example}.")
+    check_kind(key, value, kinds)
+    if isinstance(value, list) and isinstance(current, ListConfig):
+        numeric = len(current) and all(kind_of(item) in (int, float) for item in current)
+        for item in value if numeric else ():
+            check_kind(f"Each item of {key}", item, {float})

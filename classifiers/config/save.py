@@ -1,0 +1,69 @@
+"""A config as YAML, and the differences between two."""
+
+import enum
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import yaml
+from detectron2.utils.registry import _convert_target_to_string
+from omegaconf import DictConfig, ListConfig, OmegaConf
+
+FORMAT_VERSION = 1
+HEADER = "# classifiers config, format "
+LIVE_PREFIX = "<live "
+UNSET = "<unset>"
+
+
+def dump_config(cfg: DictConfig) -> str:
+    """YAML that loads again if the config is fully lazy.
+
+    A live object is only named. detectron2 serialises it, which takes minutes for a network.
+    """
+    plain = _plain(OmegaConf.to_container(cfg, resolve=False))
+    text = yaml.safe_dump(plain, default_flow_style=False, allow_unicode=True, width=9999)
+    return f"{HEADER}{FORMAT_VERSION}\n{text}"
+
+
+def _plain(value: Any, is_target: bool = False) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _plain(item, key == "_target_") for key, item in value.items()}
+    if isinstance(value, list | tuple | ListConfig):
+        return [_plain(item) for item in value]
+    if isinstance(value, np.generic | os.PathLike):
+        return value.item() if isinstance(value, np.generic) else os.fspath(value)
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    if is_target and hasattr(value, "__qualname__"):
+        if value.__module__ not in (None, "builtins") and "<" not in value.__qualname__:
+            if not value.__module__.startswith("detectron2._cfg_loader"):
+                return _convert_target_to_string(value)
+        return f"{LIVE_PREFIX}{value.__qualname__}>"
+    if isinstance(value, enum.Enum) or type(value).__name__ == "dtype":
+        return f"{LIVE_PREFIX}{value}>"
+    return f"{LIVE_PREFIX}{getattr(value, '__qualname__', type(value).__qualname__)}>"
+
+
+def flatten(text: str) -> dict[str, Any]:
+    """The values of a dumped config, by dotted key."""
+
+    def visit(value: Any, key: str) -> None:
+        if isinstance(value, list) and any(isinstance(item, dict) for item in value):
+            value = dict(enumerate(value))
+        if isinstance(value, dict):
+            for name, item in value.items():
+                visit(item, f"{key}.{name}" if key else str(name))
+        else:
+            flat[key] = value
+
+    flat: dict[str, Any] = {}
+    visit(yaml.safe_load(text) or {}, "")
+    return flat
+
+
+def differences(before: str, after: str) -> dict[str, tuple[Any, Any]]:
+    """The old and new value of each key that differs between two dumped configs."""
+    old, new = flatten(before), flatten(after)
+    pairs = {key: (old.get(key, UNSET), new.get(key, UNSET)) for key in sorted({*old, *new})}
+    return {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}

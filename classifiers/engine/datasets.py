@@ -1,0 +1,111 @@
+"""Building the loaders of a config, with the keys it left open filled in."""
+
+import os
+from typing import Any
+
+from omegaconf import DictConfig
+
+from classifiers.config import build
+from classifiers.config.nodes import calls
+from classifiers.data import ImageDataset, build_data_loader
+from classifiers.data.labels import Relabelled, classes_of, fingerprint_of
+from classifiers.data.loader import Loader
+from classifiers.data.sources.dataset import open_catalog, resolve_root
+from classifiers.device import Device
+from classifiers.errors import require, some_of
+
+
+def _our_dataset(cfg: DictConfig, which: str) -> DictConfig | None:
+    loader = cfg.dataloader.get(which)
+    dataset = loader.get("dataset") if isinstance(loader, DictConfig) else None
+    return dataset if calls(dataset, ImageDataset) else None
+
+
+def _same_place(one: str, other: str) -> bool:
+    return os.path.realpath(resolve_root(one)) == os.path.realpath(resolve_root(other))
+
+
+def has_evaluation(cfg: DictConfig) -> bool:
+    return all(cfg.dataloader.get(key) is not None for key in ("test", "evaluator"))
+
+
+def build_train_loader(cfg: DictConfig, device: Device) -> Any:
+    require(cfg.dataloader.get("train") is not None, "The config has no dataloader.train.")
+    train, test = _our_dataset(cfg, "train"), _our_dataset(cfg, "test")
+    if train and train.get("holdout") is None:
+        own = open_catalog(train.root).fingerprint
+        if not (test and has_evaluation(cfg) and open_catalog(test.root).fingerprint == own):
+            train.holdout = 0.0  # nothing would be done with it
+    return _placed(build(cfg.dataloader.train), device)
+
+
+def describe_training_data(loader: Any) -> dict[str, Any]:
+    """What a checkpoint records, to notice a change and to know its training images again."""
+    dataset = getattr(loader, "dataset", None)
+    if isinstance(dataset, ImageDataset):
+        place = dict(root=dataset.root, split=dataset.split, holdout=dataset.holdout)
+        prints = dict(catalog=dataset.catalog.fingerprint, fingerprint=dataset.fingerprint())
+        return {**place, **prints, "size": len(dataset)}
+    if not hasattr(dataset, "__len__"):
+        return {}
+    return {"size": len(dataset), "fingerprint": fingerprint_of(dataset)}  # type: ignore[arg-type]
+
+
+def build_test_loader(
+    cfg: DictConfig, device: Device, classes: list[str] | None, trained_on: dict[str, Any]
+) -> Any:
+    """Numbers the labels by `classes`. `trained_on` is from `describe_training_data`."""
+    node = cfg.dataloader.test
+    if test := _our_dataset(cfg, "test"):
+        _choose_split(test, _our_dataset(cfg, "train"), trained_on)
+        if classes and test.get("classes") is None:
+            return _placed(build(node, dataset=build(test, classes=classes)), device)
+    loader = build(node)
+    own = classes_of(getattr(loader, "dataset", None))
+    if classes and own and own != classes[: len(own)]:
+        require(
+            calls(node, build_data_loader),
+            f"The test loader's classes ({some_of(own)}) are not the model's ({some_of(classes)}), "
+            "so its labels would be wrong. Use classifiers.build_data_loader, which maps them.",
+        )
+        loader = build(node, dataset=Relabelled(loader.dataset, classes))
+    return _placed(loader, device)
+
+
+def _choose_split(test: DictConfig, train: DictConfig | None, trained_on: dict[str, Any]) -> None:
+    """An unsplit root gives its hold-out if it is the training data, and else all of itself."""
+    catalog = open_catalog(test.root)
+    is_recorded = "root" in trained_on and (
+        trained_on["catalog"] == catalog.fingerprint or _same_place(trained_on["root"], test.root)
+    )
+    is_training_root = train is not None and _same_place(train.root, test.root)
+    if test.get("holdout") is None:
+        if is_recorded:
+            test.holdout = trained_on["holdout"]
+        elif train and is_training_root:
+            test.holdout = train.get("holdout")
+    if test.get("split") is None:
+        has_holdout = (is_recorded or is_training_root) and test.get("holdout") != 0
+        test.split = "all" if catalog.is_unsplit and not has_holdout else "val"
+
+
+def classes_in_test_data(cfg: DictConfig) -> list[str] | None:
+    """The classes of the data, for weights that do not name their own."""
+    if not (test := _our_dataset(cfg, "test")):
+        return None
+    return open_catalog(test.root).classes
+
+
+def _placed(loader: Any, device: Device) -> Any:
+    if isinstance(loader, Loader):
+        loader.device = device
+    return loader
+
+
+def describe(loader: Any) -> str:
+    dataset = getattr(loader, "dataset", None)
+    if isinstance(dataset, ImageDataset):
+        return str(dataset)
+    if hasattr(dataset, "__len__"):
+        return f"{len(dataset):,} samples from {type(dataset).__name__}"  # type: ignore[arg-type]
+    return f"batches from {type(loader).__name__}"

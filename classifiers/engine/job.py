@@ -1,0 +1,119 @@
+"""What training and evaluation both start with: a config, a device, peers, a folder and a log."""
+
+import contextlib
+import copy
+import errno
+import logging
+import shlex
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import torch
+import torch.distributed as dist
+from detectron2.utils.collect_env import collect_env_info
+from omegaconf import DictConfig
+from torch import nn
+
+from classifiers import __version__
+from classifiers.config import TrainOptions, dump_config, load_config, read_options
+from classifiers.config.nodes import walk
+from classifiers.device import CPU, Device, Precision, choose_precision, select_device
+from classifiers.device.distributed import join_job, on_main
+from classifiers.device.ipex import wants_ipex
+from classifiers.engine.folder import RunFolder
+from classifiers.engine.launch import Rank
+from classifiers.engine.signals import StopRequest, guard_forked_workers
+from classifiers.files import explain_write_errors
+from classifiers.logs import log_to_file
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class Job:
+    cfg: DictConfig  # a working copy, into which derived values go
+    config_text: str  # the inputs only, as `config.yaml` gets them
+    options: TrainOptions
+    device: Device
+    precision: Precision
+    use_ipex: bool
+    folder: RunFolder
+    stop: StopRequest = field(default_factory=StopRequest)
+
+    @property
+    def test_precision(self) -> Precision:
+        """Scores are worked out in fp32, as `Predictor`'s are, unless the config insists."""
+        insists = self.options.amp.enabled or self.use_ipex
+        return self.precision if insists else Precision(self.device)
+
+
+def read_config(file: str, overrides: Sequence[str]) -> DictConfig:
+    cfg = load_config(file, overrides)
+    seed = read_options(cfg.train).seed
+    if seed is not None and any(isinstance(value, nn.Module) for _, value in walk(cfg)):
+        CPU.seed(seed)  # a live network draws its weights as the file loads
+        cfg = load_config(file, overrides)
+    return cfg
+
+
+def prepare_job(cfg: DictConfig, rank: Rank) -> Job:
+    options = read_options(cfg.train)
+    device = select_device(options.device, rank.local_rank, rank.local_size)
+    device.activate(options.tf32, options.cudnn_benchmark)
+    return Job(
+        copy.deepcopy(cfg),
+        dump_config(cfg),
+        options,
+        device,
+        choose_precision(device, options.amp.enabled, options.amp.dtype),
+        wants_ipex(options.ipex, device),
+        RunFolder(options.output_dir, options.checkpointer.max_to_keep),
+    )
+
+
+@contextlib.contextmanager
+def open_job(cfg: DictConfig, rank: Rank) -> Iterator[Job]:
+    job = prepare_job(cfg, rank)
+    guard_forked_workers()
+    if rank.world_size > 1:
+        join_job(job.device, rank.url, rank.rank, rank.world_size, rank.local_size)
+    with contextlib.ExitStack() as stack:
+        stack.callback(job.folder.unlock)
+        on_main(job.folder.lock)
+        log = job.folder.path / (f"log.txt.rank{rank.rank}" if rank.rank else "log.txt")
+        with explain_write_errors(log):
+            log.parent.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(log_to_file(log))
+        stack.callback(setattr, threading, "excepthook", threading.excepthook)
+        threading.excepthook = _quiet_about_full_disk
+        _log_start(job, rank)
+        yield job
+    if rank.world_size > 1:
+        on_main(lambda: None)  # rank 0 hosts the store, and is the last to finish writing
+        dist.destroy_process_group()
+
+
+def _quiet_about_full_disk(failure: threading.ExceptHookArgs) -> None:
+    """TensorBoard writes in a thread. Our own next write reports the full disk properly."""
+    if getattr(failure.exc_value, "errno", None) not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        threading.__excepthook__(failure)
+
+
+def _log_start(job: Job, rank: Rank) -> None:
+    logger.debug(f"classifiers {__version__}: {shlex.join(sys.argv)}")
+    if rank.rank == 0:
+        try:
+            logger.debug(f"Environment:\n{collect_env_info()}")
+        except Exception as error:  # it probes compilers and drivers, and must not end a run
+            logger.debug(f"Environment: torch {torch.__version__}; no more is known ({error})")
+        logger.debug(f"Config:\n{job.config_text}")
+    where = f"{job.device}, {job.precision}" + ", IPEX" * job.use_ipex
+    if rank.world_size > 1:
+        kind = "CPU processes" if job.device.kind == "cpu" else "processes"
+        where += f", {rank.world_size} {kind} over {job.device.backend}"
+        where += " (no accelerator was found)" * (
+            job.options.device == "auto" and job.device == CPU
+        )
+    logger.info(f"Device:     {where}")

@@ -1,0 +1,60 @@
+"""How long a run is, in steps and in epochs."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from classifiers.config import TrainOptions
+from classifiers.data import TrainLoader
+from classifiers.errors import UserError
+
+_PERIOD_WITHOUT_EPOCHS = 5000  # detectron2's default
+_DEFAULT_STEPS, _DEFAULT_EPOCHS = 500, (5, 30)
+
+
+@dataclass(frozen=True)
+class Length:
+    """An epoch is `samples / batch` steps. `samples` is None for a loader with no length."""
+
+    max_iter: int
+    samples: int | None = None
+    batch: int = 1
+
+    @property
+    def epochs(self) -> float | None:
+        return self.epochs_at(self.max_iter)
+
+    def epochs_at(self, steps: int) -> float | None:
+        return steps * self.batch / self.samples if self.samples else None
+
+    def is_due(self, iteration: int, period: int | None) -> bool:
+        """Whether a period ends with this iteration. None is an epoch, and 0 is never."""
+        steps = iteration + 1
+        if period is None and self.samples:
+            epoch = -(-steps * self.batch // self.samples)
+            return epoch * self.samples // self.batch == steps
+        period = _PERIOD_WITHOUT_EPOCHS if period is None else period
+        return period > 0 and steps % period == 0
+
+
+def run_length(loader: Any, options: TrainOptions) -> Length:
+    """With neither `max_iter` nor `epochs`: about 500 steps, but from 5 to 30 epochs."""
+    samples, batch = None, 1
+    if isinstance(loader, TrainLoader):
+        samples, batch = len(loader.dataset), loader.total_batch_size
+    else:
+        samples = length_of(loader)
+    if options.max_iter:
+        return Length(options.max_iter, samples, batch)
+    if not samples:
+        raise UserError("dataloader.train has no length, so it has no epochs. Set train.max_iter.")
+    fewest, most = _DEFAULT_EPOCHS
+    epochs = options.epochs or min(max(math.ceil(_DEFAULT_STEPS * batch / samples), fewest), most)
+    return Length(max(1, int(epochs * samples // batch)), samples, batch)
+
+
+def length_of(loader: Any) -> int | None:
+    try:
+        return len(loader)
+    except (TypeError, NotImplementedError):  # as a DataLoader does on an endless sampler
+        return None

@@ -1,0 +1,59 @@
+"""Building the optimizer of a config, and restoring its state."""
+
+import logging
+from typing import Any
+
+import torch
+from omegaconf import DictConfig, OmegaConf
+from torch import nn
+
+from classifiers.config import TrainOptions, build, target_of
+from classifiers.config.nodes import parameters_of
+from classifiers.device import Device
+from classifiers.errors import UserError, require
+
+logger = logging.getLogger(__name__)
+
+
+def build_optimizer(
+    cfg: DictConfig, options: TrainOptions, model: nn.Module, device: Device, batch: int | None
+) -> torch.optim.Optimizer:
+    node = cfg.get("optimizer")
+    require(target_of(node), "The config's `optimizer` must be a lazy call, such as L(SGD)(...).")
+    if reference := options.lr_reference_batch:
+        require(batch, "train.lr_reference_batch needs a loader from build_data_loader.")
+        base, node.lr = node.lr, node.lr * batch / reference
+        logger.info(f"Learning rate {base:g} for a batch of {reference} is {node.lr:g} for {batch}")
+    # torch.optim.AdamW would keep `betas` as a ListConfig.
+    plain: Any = OmegaConf.to_container(node, resolve=True)
+    arguments = {key: value for key, value in plain.items() if isinstance(value, list)}
+    arguments |= device.optimizer_options(target_of(node), node)
+    params = node.get("params")
+    arguments["params"] = build(params, model=model) if params else model.parameters()
+    try:
+        return build(node, **arguments)
+    except ValueError as error:  # how torch's optimizers refuse a value
+        raise UserError(f"optimizer: {error}") from error
+
+
+def build_schedule(cfg: DictConfig) -> Any:
+    try:
+        return build(cfg.get("lr_multiplier"))
+    except ValueError as error:
+        raise UserError(f"lr_multiplier: {error}") from error
+
+
+def restore_optimizer(optimizer: torch.optim.Optimizer, saved: dict[str, Any]) -> None:
+    """Takes the state from the checkpoint and the settings from the config, so a change applies."""
+    fresh, old = optimizer.state_dict()["param_groups"], saved["param_groups"]
+    require(
+        [group["params"] for group in fresh] == [group["params"] for group in old],
+        "The optimizer's parameter groups differ from the checkpoint's, so the run cannot resume. "
+        "Undo the change, or start a new run with train.init_checkpoint.",
+    )
+    settings = parameters_of(type(optimizer))
+    groups = [
+        new | {key: value for key, value in kept.items() if key not in settings}
+        for new, kept in zip(fresh, old)
+    ]
+    optimizer.load_state_dict(saved | {"param_groups": groups})

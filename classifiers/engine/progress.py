@@ -1,0 +1,61 @@
+"""Progress on the console: a bar in a terminal, plain lines elsewhere."""
+
+import datetime
+import logging
+import math
+import sys
+
+from detectron2.utils import comm
+from detectron2.utils.events import EventWriter, get_event_storage
+from tqdm import tqdm
+
+from classifiers.engine.length import Length
+
+logger = logging.getLogger(__name__)
+_SHOWN = {
+    "total_loss": "loss {:.3f}",
+    "val_loss": "val loss {:.3f}",
+    "accuracy": "top-1 {:.1%}",
+    "top5_accuracy": "top-5 {:.1%}",
+    "images_per_second": "{:,.0f} images/s",
+}
+
+
+def shows_bars() -> bool:
+    return comm.is_main_process() and sys.stdout.isatty() and sys.stderr.isatty()
+
+
+class ProgressWriter(EventWriter):
+    def __init__(self, length: Length, start_iter: int) -> None:
+        self.length = length
+        self._bar = tqdm(
+            total=length.max_iter,
+            initial=start_iter,
+            bar_format="{desc} |{bar}| {remaining} left{postfix}",
+            dynamic_ncols=True,
+            smoothing=0.05,
+            disable=not shows_bars(),
+        )
+
+    def _epoch(self, steps: int) -> str:
+        done, total = self.length.epochs_at(steps), self.length.epochs
+        return f"epoch {math.ceil(done)}/{math.ceil(total)}" if done and total else ""
+
+    def advance(self, steps: int) -> None:
+        if not self._bar.disable:
+            self._bar.set_description_str(self._epoch(steps) or f"iter {steps}", refresh=False)
+            self._bar.update(steps - self._bar.n)
+
+    def write(self) -> None:
+        storage = get_event_storage()
+        latest = {name: value for name, (value, _) in storage.latest().items()}
+        figures = [form.format(latest[name]) for name, form in _SHOWN.items() if name in latest]
+        self._bar.set_postfix_str(", ".join(figures), refresh=False)
+        left = datetime.timedelta(seconds=round(latest["eta_seconds"]))
+        steps = storage.iter + 1
+        parts = [self._epoch(steps), f"iter {steps}/{self.length.max_iter}", *figures]
+        line = "  ".join([*filter(None, parts), f"lr {latest['lr']:.3g}", f"{left} left"])
+        logger.log(logging.INFO if self._bar.disable else logging.DEBUG, line)
+
+    def close(self) -> None:
+        self._bar.close()

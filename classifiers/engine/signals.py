@@ -1,0 +1,97 @@
+"""Requests to stop, and making sure that no process outlives its parent."""
+
+import contextlib
+import functools
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from types import FrameType
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
+_POLL_SECONDS = 0.2
+
+
+class Stopped(BaseException):
+    """All ranks have agreed to stop. Not an `Exception`, which detectron2 would log as a crash."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+        self.saved = ""  # where the run can be resumed from
+
+
+@contextlib.contextmanager
+def handling(handler: Callable[[int, FrameType | None], None]) -> Iterator[None]:
+    if threading.current_thread() is not threading.main_thread():  # only it may handle signals
+        yield
+        return
+    before = {number: signal.signal(number, handler) for number in STOP_SIGNALS}
+    try:
+        yield
+    finally:
+        for number, previous in before.items():
+            signal.signal(number, previous)
+
+
+def exit_at_once(number: int, frame: FrameType | None) -> None:
+    """The handler for start-up, when there is nothing to save yet."""
+    if os.environ.get("LOCAL_RANK", "0") == "0":
+        name = signal.Signals(number).name
+        _say(f"Stopped by {name} during start-up. Run the same command to start again.")
+    os._exit(128 + number)
+
+
+def _say(message: str) -> None:
+    with contextlib.suppress(OSError):
+        os.write(2, f"\n{message}\n".encode())  # `print` may be what the signal interrupted
+
+
+class StopRequest:
+    """The handler once there is work to lose. It only notes the signal; the loop acts on it."""
+
+    def __init__(self) -> None:
+        self.number = 0
+
+    def __call__(self, number: int, frame: FrameType | None) -> None:
+        if number == signal.SIGINT:
+            signal.signal(signal.SIGINT, signal.SIG_DFL)  # the kernel acts even inside a C call
+            if os.environ.get("LOCAL_RANK", "0") == "0":
+                _say("Stopping after this step. Press Ctrl-C again to stop at once.")
+        self.number = self.number or number
+
+
+def die_with_parent(parent: int) -> None:
+    """Covers `kill -9` of the parent, which gives it no chance to end its children."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(_POLL_SECONDS)
+        os._exit(1)
+
+    threading.Thread(target=watch, name="lifeline", daemon=True).start()
+
+
+@functools.cache
+def guard_forked_workers() -> None:
+    """Makes the workers of any `DataLoader` die with this process, and obey only its signals.
+
+    A signal to the whole group would otherwise kill them, and their death would end the rank
+    before it saves.
+    """
+    parent = os.getpid()
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            sent = signal.sigtimedwait(STOP_SIGNALS, _POLL_SECONDS)
+            if sent and sent.si_pid == parent:
+                os._exit(0)
+        os._exit(1)
+
+    def in_child() -> None:
+        if os.getppid() == parent:
+            signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+            threading.Thread(target=watch, name="lifeline", daemon=True).start()
+
+    if hasattr(signal, "sigtimedwait"):  # macOS lacks it, and does not fork its workers
+        os.register_at_fork(after_in_child=in_child)

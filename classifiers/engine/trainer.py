@@ -1,0 +1,222 @@
+"""The training step."""
+
+import contextlib
+import math
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import astuple, dataclass
+from typing import Any
+
+import torch
+from detectron2.engine import TrainerBase
+from detectron2.utils import comm
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel
+
+from classifiers.data import Batch, TrainLoader
+from classifiers.data.sampler import scramble
+from classifiers.device import Precision
+from classifiers.device.distributed import gather_all
+from classifiers.errors import UserError, require
+
+_STEP_STREAM = 4  # follows the sampler's random streams
+_MAX_UNCHECKED_STEPS = 1000
+_DIVERGED = "Earlier checkpoints are whole. Lower optimizer.lr or set train.clip_grad_norm."
+
+
+class EndRun(BaseException):
+    """Leaves the loop early and successfully."""
+
+
+@dataclass
+class Meter:
+    """Totals over the steps of this job. Evaluation and saving do not count."""
+
+    steps: int = 0
+    images: int = 0
+    seconds: float = 0.0
+    data_seconds: float = 0.0
+
+    def __sub__(self, other: "Meter") -> "Meter":
+        return Meter(*(a - b for a, b in zip(astuple(self), astuple(other))))
+
+
+class Trainer(TrainerBase):
+    """Like detectron2's `AMPTrainer`, on any device, and without waiting for it at each step.
+
+    Attributes:
+        net: the model without its DDP wrapper.
+        is_last: whether the run ends with this step. A hook may set it.
+        evaluated: whether this step has had an evaluation.
+        hooks_pending: the last step's `after_step` hooks did not finish, and run on resuming.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        data_loader: Any,
+        optimizer: torch.optim.Optimizer,
+        precision: Precision,
+        seed: int,
+        accumulate: int = 1,
+        clip_grad_norm: float | None = None,
+    ) -> None:
+        super().__init__()
+        self.model, self.data_loader, self.optimizer = model.train(), data_loader, optimizer
+        self.net = model.module if isinstance(model, DistributedDataParallel) else model
+        self.precision, self.grad_scaler, self.seed = precision, precision.scaler(), seed
+        self.accumulate, self.clip_grad_norm = accumulate, clip_grad_norm
+        self.is_last = self.evaluated = self.hooks_pending = False
+        self.lr, self.meter = 0.0, Meter()
+        self._batches = self._cycle()
+        self._unchecked: list[dict[str, torch.Tensor]] = []
+        self._sums: dict[str, float] = {}
+        self._count = 0
+        self._infinite_by_design = self._non_finite()  # such as attention masks
+
+    def train(self, start_iter: int, max_iter: int) -> None:
+        if isinstance(self.data_loader, TrainLoader):
+            self.data_loader.seek(start_iter, max_iter)
+        with contextlib.closing(self._batches), contextlib.suppress(EndRun):  # type: ignore[type-var]
+            super().train(start_iter, max_iter)
+
+    def before_train(self) -> None:
+        super().before_train()
+        if self.hooks_pending:
+            self.iter = self.storage.iter = self.start_iter - 1
+            self.after_step()
+
+    def after_step(self) -> None:
+        self.is_last, self.evaluated = self.iter == self.max_iter - 1, False
+        super().after_step()
+        if self.is_last:
+            self.iter += 1  # how detectron2 tells `after_train` of success
+            raise EndRun
+
+    def _cycle(self) -> Iterator[Any]:
+        while True:
+            empty = True
+            for data in self.data_loader:
+                empty = False
+                yield data
+            require(
+                not empty,
+                f"dataloader.train has no batches left at iteration {self.iter}. "
+                "Lower train.max_iter, or make it an iterable that can start again.",
+            )
+
+    def run_step(self) -> None:
+        # Dropout and mixup follow from the step, so there is no generator state to save.
+        seed = scramble(self.seed, _STEP_STREAM, self.iter, comm.get_rank())
+        self.precision.device.seed(int(seed[0]))
+        start = time.perf_counter()
+        data = next(self._batches)
+        self.meter.data_seconds += time.perf_counter() - start
+
+        self.optimizer.zero_grad()
+        totals: dict[str, Any] = {}
+        parts = _split(data, self.accumulate)
+        for number, (part, share) in enumerate(parts, 1):
+            hold = number < len(parts) and isinstance(self.model, DistributedDataParallel)
+            with self.model.no_sync() if hold else contextlib.nullcontext():  # type: ignore[operator]
+                with self.precision.autocast():
+                    losses = self.model(part)
+                if isinstance(losses, Mapping):
+                    losses = {**losses, "total_loss": sum(losses.values())}
+                else:
+                    losses = {"total_loss": losses}
+                self.grad_scaler.scale(losses["total_loss"] * share).backward()
+            for name, loss in losses.items():
+                totals[name] = totals.get(name, 0) + loss.detach().float().reshape(()) * share
+
+        if self.clip_grad_norm:
+            self.grad_scaler.unscale_(self.optimizer)
+            nn.utils.clip_grad_norm_(self.net.parameters(), self.clip_grad_norm)
+        self.grad_scaler.step(self.optimizer)
+        self.grad_scaler.update()
+        self.lr = float(max(group["lr"] for group in self.optimizer.param_groups))
+        self._unchecked.append(totals)
+        self.meter.steps += 1
+        self.meter.images += _size_of(data) * comm.get_world_size()
+        self.meter.seconds += time.perf_counter() - start
+        if len(self._unchecked) >= _MAX_UNCHECKED_STEPS:
+            self.check_losses()
+
+    def check_losses(self) -> None:
+        """Waits for the device and reads the losses since the last call. All ranks must call it."""
+        steps, self._unchecked = self._unchecked, []
+        if not steps:
+            return
+        start = time.perf_counter()
+        values = iter(torch.stack([loss for step in steps for loss in step.values()]).tolist())
+        self.meter.seconds += time.perf_counter() - start  # the device catching up
+        ranks = gather_all([{name: next(values) for name in step} for step in steps])
+        for iteration, losses in enumerate(zip(*ranks), self.iter + 1 - len(steps)):
+            for name in losses[0]:
+                mean = sum(rank.get(name, 0.0) for rank in losses) / len(ranks)
+                require(
+                    math.isfinite(mean),
+                    f"Training diverged: {name} is {mean} at iteration {iteration}. {_DIVERGED}",
+                )
+                self._sums[name] = self._sums.get(name, 0.0) + mean
+            self._count += 1
+
+    def take_losses(self) -> dict[str, float]:
+        """The mean of each loss since the last call, over the steps and the ranks."""
+        self.check_losses()
+        means = {name: total / self._count for name, total in self._sums.items()}
+        self._sums, self._count = {}, 0
+        return means
+
+    def _non_finite(self) -> set[str]:
+        tensors = {k: v for k, v in self.net.state_dict().items() if torch.is_tensor(v)}
+        for number, state in enumerate(self.optimizer.state.values()):
+            held = {key: value for key, value in state.items() if torch.is_tensor(value)}
+            tensors |= {f"the optimizer's {key} {number}": value for key, value in held.items()}
+        return {name for name, tensor in tensors.items() if not tensor.isfinite().all()}
+
+    def check_weights(self) -> None:
+        """A non-finite gradient spoils the weights a step before any loss shows it."""
+        if broken := sorted(self._non_finite() - self._infinite_by_design):
+            raise UserError(
+                f"Training diverged: {broken[0]} is not finite (NaN or infinite) after iteration "
+                f"{self.iter}. {_DIVERGED}"
+            )
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {
+            "optimizer": self.optimizer.state_dict(),
+            "grad_scaler": self.grad_scaler.state_dict(),
+            "unlogged": {"sums": self._sums, "count": self._count, "lr": self.lr},
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """All but the optimizer's state, which must be in place before IPEX wraps it."""
+        known = {type(hook).__qualname__ for hook in self._hooks}
+        hooks = {name: value for name, value in state.get("hooks", {}).items() if name in known}
+        super().load_state_dict(state | {"hooks": hooks})
+        if state["grad_scaler"]:
+            self.grad_scaler.load_state_dict(state["grad_scaler"])
+        unlogged = state["unlogged"]
+        self._sums, self._count, self.lr = unlogged["sums"], unlogged["count"], unlogged["lr"]
+
+
+def _size_of(data: Any) -> int:
+    """The images in a batch: a pair, a dict of tensors, or detectron2's list of dicts."""
+    items = list(data.values()) if isinstance(data, Mapping) else data
+    if not isinstance(items, list | tuple) or not items:
+        return 0
+    return len(items[0]) if torch.is_tensor(items[0]) and items[0].dim() else len(items)
+
+
+def _split(data: Any, count: int) -> list[tuple[Any, float]]:
+    """Up to `count` parts of a batch, each with its share of the images."""
+    if count == 1:
+        return [(data, 1.0)]
+    require(
+        isinstance(data, list | tuple) and all(map(torch.is_tensor, data)),
+        "train.accumulate needs batches that are (images, labels) pairs of tensors.",
+    )
+    batch, size = data if isinstance(data, Batch) else Batch(data), len(data[0])
+    spans = [(size * part // count, size * (part + 1) // count) for part in range(count)]
+    return [(batch.part(a, b), (b - a) / size) for a, b in spans if b > a]

@@ -1,0 +1,6 @@
+"""Scoring a model, and saying where it is wrong."""
+
+from classifiers.evaluation.accuracy import ClassificationAcc
+from classifiers.evaluation.predictions import Predictions
+
+__all__ = ["ClassificationAcc", "Predictions"]

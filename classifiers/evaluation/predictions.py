@@ -1,0 +1,49 @@
+"""What a model said about each image."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from classifiers.files import atomic_write, write_csv
+
+
+@dataclass
+class Predictions:
+    """A few numbers an image, in the dataset's order. Logits would take images x classes."""
+
+    indices: np.ndarray
+    paths: list[str]
+    labels: np.ndarray
+    predicted: np.ndarray  # -1 where the logits were not finite
+    confidence: np.ndarray
+    losses: np.ndarray
+    in_top5: np.ndarray
+    classes: Sequence[str] = ()
+    unreadable: dict[str, str] = field(default_factory=dict)  # the reason, by path
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @property
+    def correct(self) -> np.ndarray:
+        return self.predicted == self.labels
+
+    def name(self, label: int) -> str:
+        return self.classes[label] if 0 <= label < len(self.classes) else str(label)
+
+    def summary(self) -> dict[str, float]:
+        return {
+            "accuracy": float(self.correct.mean()),
+            "top5_accuracy": float(self.in_top5.mean()),
+            "loss": float(self.losses.mean(dtype=np.float64)),
+            "num_images": len(self),
+            "num_unreadable": len(self.unreadable),
+        }
+
+    def write(self, path: Path) -> None:
+        columns = zip(self.paths, self.labels.tolist(), self.predicted.tolist(), self.confidence)
+        rows = ((p, self.name(y), self.name(guess), f"{c:.6f}") for p, y, guess, c in columns)
+        with atomic_write(path, text=True) as file:
+            write_csv(file, ["path", "label", "prediction", "confidence"], rows)

@@ -1,0 +1,49 @@
+"""Augmentation of a whole normalised batch, on its device."""
+
+import math
+import random
+from collections.abc import Callable, Sequence
+
+import torch
+from torchvision.transforms import v2
+
+_ERASED_AREA = (0.02, 0.33)  # the defaults of torchvision's RandomErasing
+_ERASED_LOG_RATIO = (math.log(0.3), math.log(3.3))
+
+
+def erase(images: torch.Tensor, probability: float, seeds: Sequence[int] | None) -> torch.Tensor:
+    """Sets a random rectangle of some images to zero, the mean colour.
+
+    torchvision's RandomErasing would give every image of a batch the same rectangle.
+    """
+    height, width = images.shape[-2:]
+    images = images.clone()
+    for index, seed in enumerate(seeds or torch.randint(2**62, (len(images),)).tolist()):
+        rng = random.Random(seed + 1)  # `seed` itself decided the crop and the flip
+        for _ in range(10 if rng.random() < probability else 0):
+            area = height * width * rng.uniform(*_ERASED_AREA)
+            ratio = math.exp(rng.uniform(*_ERASED_LOG_RATIO))
+            h, w = round(math.sqrt(area * ratio)), round(math.sqrt(area / ratio))
+            if h < height and w < width:
+                top, left = rng.randint(0, height - h), rng.randint(0, width - w)
+                images[index, :, top : top + h, left : left + w] = 0
+                break
+    return images
+
+
+def mix(
+    images: torch.Tensor, mixup: float, cutmix: float
+) -> tuple[torch.Tensor, Callable[[torch.Tensor], torch.Tensor] | None]:
+    """The mixed images, and the function that mixes their one-hot labels to match."""
+    choices = [kind(alpha=a) for kind, a in ((v2.MixUp, mixup), (v2.CutMix, cutmix)) if a]
+    if not choices:
+        return images, None
+    transform = choices[int(torch.randint(len(choices), ()))]
+    # Mixing an identity matrix tells each image's shares before the class count is known.
+    images, shares = transform(images, torch.eye(len(images), device=images.device))
+
+    def blend(targets: torch.Tensor) -> torch.Tensor:
+        own = shares[0, 0]  # the rest comes from the image before; a matmul would be autocast
+        return own * targets + (1 - own) * targets.roll(1, 0)
+
+    return images, blend

@@ -1,0 +1,62 @@
+"""The two small networks of our own."""
+
+from itertools import pairwise
+
+import torch
+from torch import nn
+
+from classifiers.errors import require
+
+
+class ToyNet(nn.Module):
+    """Four convolutions and four linear layers: light enough to be bound by its loader."""
+
+    def __init__(self, num_classes: int = 1000) -> None:
+        super().__init__()
+        layers: list[nn.Module] = []
+        for inputs, outputs, size in ((3, 6, 5), (6, 16, 5), (16, 64, 3), (64, 256, 3)):
+            layers += [nn.Conv2d(inputs, outputs, size), nn.ReLU(), nn.MaxPool2d(2)]
+        self.features = nn.Sequential(*layers)
+        self.pool = nn.AdaptiveAvgPool2d(11)  # what 224 x 224 comes to
+        layers = []
+        for inputs, outputs in pairwise((256 * 11 * 11, 2048, 512, 128, num_classes)):
+            layers += [nn.Linear(inputs, outputs), nn.ReLU()]
+        self.classifier = nn.Sequential(*layers[:-1])
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        if (side := min(images.shape[-2:])) < 52:  # the least that leaves one pixel
+            images = nn.functional.interpolate(images, scale_factor=52.5 / side, mode="bilinear")
+        features = self.features(images)
+        if features.shape[-2:] != (11, 11):
+            features = self.pool(features)
+        return self.classifier(features.flatten(1))
+
+
+class _Residual(nn.Sequential):
+    def forward(self, input: torch.Tensor) -> torch.Tensor:
+        return input + super().forward(input)
+
+
+def _convolution(inputs: int, outputs: int, pool: bool = False) -> nn.Sequential:
+    # Pooling first leaves a quarter of the work for the normalisation.
+    layers = [nn.Conv2d(inputs, outputs, 3, padding=1, bias=False), *[nn.MaxPool2d(2)] * pool]
+    return nn.Sequential(*layers, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
+
+
+class SmallResNet(nn.Module):
+    """A residual network for images of about 32 pixels, sized to train on a CPU."""
+
+    def __init__(self, num_classes: int = 1000, width: int = 32) -> None:
+        super().__init__()
+        require(width > 0, f"width must be positive, not {width}.")
+        self.features = nn.Sequential(
+            _convolution(3, width, pool=True),
+            _convolution(width, 2 * width, pool=True),
+            _Residual(_convolution(2 * width, 2 * width), _convolution(2 * width, 2 * width)),
+            _convolution(2 * width, 4 * width, pool=True),
+            _Residual(_convolution(4 * width, 4 * width), _convolution(4 * width, 4 * width)),
+        )
+        self.classifier = nn.Linear(4 * width, num_classes)
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        return self.classifier(self.features(images).mean((2, 3)))

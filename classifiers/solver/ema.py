@@ -1,0 +1,36 @@
+"""An exponential moving average of a model's weights and buffers."""
+
+import copy
+
+import torch
+from torch import nn
+
+
+class MovingAverage:
+    """Update `n` keeps `min(decay, (1 + n) / (10 + n))` of the average, so that the random start
+    fades even from a short run.
+
+    It goes by `state_dict()`, where IPEX shows its weights unpacked and in fp32.
+    """
+
+    def __init__(self, model: nn.Module, decay: float) -> None:
+        self.model = copy.deepcopy(model).requires_grad_(False).eval()
+        self.decay, self.updates = decay, 0
+        self._state = self.model.state_dict()
+
+    @torch.no_grad()
+    def update(self, model: nn.Module) -> None:
+        decay = min(self.decay, (1 + self.updates) / (10 + self.updates))
+        averages, values, seen = [], [], set()
+        for key, value in model.state_dict().items():
+            average = self._state[key]
+            if not torch.is_tensor(average) or average.data_ptr() in seen:  # tied weights
+                continue
+            seen.add(average.data_ptr())
+            if average.is_floating_point():
+                averages.append(average)
+                values.append(value.to(average.dtype))
+            else:
+                average.copy_(value)
+        torch._foreach_lerp_(averages, values, 1 - decay)
+        self.updates += 1
