@@ -1,0 +1,1 @@
+"""Our loader and training step beside their peers, in one interleaved run."""

@@ -1,0 +1,156 @@
+"""`benchmark-loader`: who takes part, and the table."""
+
+import argparse
+import dataclasses
+import logging
+import os
+from collections.abc import Callable
+from typing import Any
+
+from classifiers.benchmark import loaders
+from classifiers.benchmark.gil import gil_share
+from classifiers.benchmark.loaders import Workload
+from classifiers.benchmark.timing import Contender, Speed, race
+from classifiers.config import load_config
+from classifiers.data import ImageDataset, TrainLoader, TrainTransform
+from classifiers.device import Device, select_device
+from classifiers.device.host import usable_cores
+from classifiers.engine import datasets, models
+from classifiers.engine.length import length_of
+from classifiers.errors import install_hint, require
+
+logger = logging.getLogger(__name__)
+Ours = Callable[[int], Contender]  # from a number of workers
+
+
+def compare_loaders(args: argparse.Namespace) -> dict[str, Any]:
+    """Prints the table, and returns its figures by contender."""
+    ours, work, device, workers, batch, size = (_from_recipe if args.config_file else _from_data)(
+        args
+    )
+    logger.info(
+        f"Batches of {batch}, {workers} workers, {usable_cores()} cores, ending on {device}"
+    )
+    contenders = {"native": ours(workers)} | (_peers(work, args) if work else {})
+    if args.sweep:
+        counts = _worker_counts()
+        contenders |= {f"native -j {count}": ours(count) for count in counts}
+    speeds = race(contenders, device, args.rounds, args.seconds)
+    results = _tabulate(speeds, batch, size)
+
+    if args.sweep:
+        swept = {count: speeds[f"native -j {count}"].median for count in counts}
+        enough = min(count for count, speed in swept.items() if speed >= 0.95 * max(swept.values()))
+        results["native"]["recommended_workers"] = enough
+        logger.info(f"Recommended: num_workers={enough}, the fewest within 5% of the fastest.")
+    if args.gil and work:
+        results["native"]["gil_share"] = share = gil_share(work)
+        logger.info(
+            f"{share:.1%} of an image's time holds the GIL, "
+            f"so one process can keep about {1 / share:.0f} cores busy."
+        )
+    return results
+
+
+def _from_data(args: argparse.Namespace) -> tuple[Ours, Workload | None, Device, int, int, int]:
+    device = select_device(args.device or "auto")
+    dataset = ImageDataset(args.data, "train", holdout=0)
+    logger.info(str(dataset))
+    workers = 2 if args.nThreads is None else args.nThreads
+    work = Workload(dataset, TrainTransform(), args.batchSize or 256, workers, device)
+
+    def ours(count: int) -> Contender:
+        return loaders.native(dataclasses.replace(work, workers=count))
+
+    return ours, work, device, workers, work.batch_size, len(dataset)
+
+
+def _from_recipe(args: argparse.Namespace) -> tuple[Ours, Workload | None, Device, int, int, int]:
+    flags = {"num_workers": args.nThreads, "batch_size": args.batchSize}
+    overrides = [f"dataloader.train.{key}={n}" for key, n in flags.items() if n is not None]
+    cfg = load_config(args.config_file, [*args.opts, *overrides])
+    device = select_device(args.device or cfg.train.device)
+    models.adopt_preprocessing(cfg, models.inherited_preprocessing(cfg, None))
+    loader = datasets.build_train_loader(cfg, device)
+    logger.info(datasets.describe(loader))
+    require(isinstance(loader, TrainLoader) or not args.sweep, "--sweep needs build_data_loader.")
+    workers = getattr(loader, "num_workers", 0)
+
+    def ours(count: int) -> Contender:
+        def batches(seed: int) -> Any:
+            if isinstance(loader, TrainLoader):
+                loader.num_workers = count
+                loader.seek(seed * 1000)
+            return loader
+
+        is_threaded = getattr(loader, "transform", None)
+        pacing = dict(prefetch=3) if is_threaded else loaders.worker_pacing(count)
+        return loaders.finished(batches, device, **pacing)
+
+    work = workload_of(loader, device)
+    if work and work.transform.augments:
+        logger.info("The other loaders only crop and flip; ours also augments as the recipe says.")
+    batch = getattr(loader, "batch_size", None) or len(next(iter(loader))[0])
+    size = length_of(getattr(loader, "dataset", None)) or (length_of(loader) or 0) * batch
+    return ours, work, device, workers, batch, size
+
+
+def workload_of(loader: Any, device: Device) -> Workload | None:
+    """What the peers need to do a loader's work, if it is of a kind that they can do."""
+    dataset, transform = getattr(loader, "dataset", None), getattr(loader, "transform", None)
+    if isinstance(dataset, ImageDataset) and isinstance(transform, TrainTransform):
+        return Workload(dataset, transform, loader.batch_size, loader.num_workers, device)
+    return None
+
+
+def _peers(work: Workload, args: argparse.Namespace) -> dict[str, Contender]:
+    peers = {}
+    for pack in args.pack:
+        packed = dataclasses.replace(work, dataset=ImageDataset(pack, "train", holdout=0))
+        peers[f"native {os.path.basename(os.path.normpath(pack))}"] = loaders.native(packed)
+    if work.device.is_gpu and not args.config_file:
+        peers["native pipeline=gpu"] = loaders.native(work, pipeline="gpu")
+    peers["torchvision"] = loaders.torchvision(work)
+    in_files = not work.dataset.catalog.shards
+    if not work.dataset.read(0).startswith(b"P6"):  # `decode_image` has no raw format
+        peers["torchvision-v2"] = loaders.torchvision_v2(work)
+    if args.accimage and loaders.is_installed("accimage") and in_files:
+        peers["accimage"] = loaders.torchvision(work, accimage=True)
+    elif args.accimage:
+        why = (
+            "is not installed (conda install -c conda-forge accimage)"
+            if in_files
+            else "reads no packs"
+        )
+        logger.warning(f"accimage {why}, so it is left out.")
+    if not loaders.is_installed("nvidia.dali"):
+        logger.info(
+            f"DALI is not installed. To compare: {install_hint('dali', 'nvidia-dali-cuda120')}."
+        )
+    elif in_files:
+        peers["dali"] = loaders.dali(work)
+    return peers
+
+
+def _worker_counts() -> list[int]:
+    cores = usable_cores()
+    return sorted({*(1 << n for n in range(cores.bit_length() + 1)), cores})
+
+
+def _tabulate(speeds: dict[str, Speed], batch: int, size: int) -> dict[str, Any]:
+    width, results = max(map(len, speeds)), {}
+    columns = f"{'minutes/dataset':>16}{'ms/batch':>10}{'ms/image':>10}{'images/s (spread)':>28}"
+    logger.info(f"{'':{width}}{columns}{'x torchvision':>15}")
+    for name, speed in speeds.items():
+        rate, baseline = speed.median, speeds.get("torchvision")
+        figures = dict(
+            minutes_per_dataset=size / rate / 60,
+            ms_per_batch=1e3 * batch / rate,
+            ms_per_image=1e3 / rate,
+        )
+        results[name] = speed.as_json() | figures
+        row = "{:>16.3g}{:>10.1f}{:>10.3f}{!s:>28}".format(*figures.values(), speed)
+        logger.info(
+            f"{name:{width}}{row}" + (f"{rate / baseline.median:>15.2f}" if baseline else "")
+        )
+    return results

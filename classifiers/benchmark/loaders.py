@@ -1,0 +1,176 @@
+"""The loaders that `benchmark-loader` compares.
+
+Each reads the same files, takes the same kind of random crop, resizes it with antialiasing, flips
+it, and ends in a normalised float batch on the device.
+"""
+
+import importlib.util
+import io
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from PIL import Image
+from torch.utils.data import DataLoader, Dataset, RandomSampler
+from torchvision import transforms
+from torchvision.io import ImageReadMode, decode_image
+from torchvision.transforms import InterpolationMode, v2
+
+from classifiers.benchmark.timing import Contender
+from classifiers.data import ImageDataset, TrainTransform, build_data_loader
+from classifiers.device import Device
+from classifiers.modeling.classification_net import IMAGENET_MEAN, IMAGENET_STD, Normalize
+
+
+@dataclass
+class Workload:
+    dataset: ImageDataset
+    transform: TrainTransform
+    batch_size: int
+    workers: int
+    device: Device
+
+    @property
+    def crop(self) -> dict[str, Any]:
+        """The arguments of torchvision's RandomResizedCrop."""
+        ours = self.transform
+        method = InterpolationMode(ours.interpolation)
+        return dict(
+            size=ours.size, scale=ours.scale or (1, 1), ratio=ours.ratio, interpolation=method
+        )
+
+
+def finished(batches: Callable[[int], Any], device: Device, **pacing: int) -> Contender:
+    """A contender that takes `batches(seed)` to normalised floats on the device."""
+    normalize = Normalize().to(device.torch)
+
+    def start(seed: int) -> Generator[int, None, None]:
+        loader = batches(seed)
+        while True:
+            for images, _ in loader:
+                yield len(normalize(images.to(device.torch, non_blocking=device.is_gpu)))
+
+    return Contender(start, **pacing)
+
+
+def native(work: Workload, **options: Any) -> Contender:
+    def batches(seed: int) -> Any:
+        work.dataset.transform = work.transform
+        loader = build_data_loader(
+            work.dataset, work.batch_size, work.workers, seed=seed, **options
+        )
+        loader.device = work.device
+        return loader
+
+    return finished(batches, work.device, prefetch=3)
+
+
+class _Decoded(Dataset):
+    """What `ImageFolder` does, for any of our layouts."""
+
+    def __init__(self, source: ImageDataset, decode: Callable[[int], Any], transform: Any) -> None:
+        self.source, self.decode, self.transform = source, decode, transform
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+    def __getitem__(self, index: int) -> tuple[torch.Tensor, int]:
+        try:
+            image = self.decode(index)
+        except (OSError, RuntimeError):  # the peers would stop here; let them go on
+            return self[(index + 1) % len(self)]
+        return self.transform(image), int(self.source.labels[index])
+
+
+def _in_workers(work: Workload, dataset: Dataset, seed: int) -> DataLoader:
+    generator = torch.Generator().manual_seed(seed)
+    endless = RandomSampler(dataset, True, 1 << 40, generator)  # type: ignore[arg-type]
+    return DataLoader(
+        dataset,
+        work.batch_size,
+        sampler=endless,
+        num_workers=work.workers,
+        pin_memory=work.device.is_gpu,
+    )
+
+
+def worker_pacing(workers: int) -> dict[str, int]:
+    return dict(prefetch=2 * workers, burst=max(workers, 1))
+
+
+def pillow_dataset(work: Workload, transform: Any = None, accimage: bool = False) -> Dataset:
+    def decode(index: int) -> Any:
+        if accimage:
+            return importlib.import_module("accimage").Image(work.dataset.path(index))
+        return Image.open(io.BytesIO(work.dataset.read(index))).convert("RGB")
+
+    usual = [
+        transforms.RandomResizedCrop(**work.crop),
+        transforms.RandomHorizontalFlip(work.transform.flip),
+        transforms.ToTensor(),
+        transforms.Normalize(IMAGENET_MEAN, IMAGENET_STD),
+    ]
+    return _Decoded(work.dataset, decode, transform or transforms.Compose(usual))
+
+
+def usual_loader(work: Workload, seed: int, accimage: bool = False) -> DataLoader:
+    return _in_workers(work, pillow_dataset(work, accimage=accimage), seed)
+
+
+def torchvision(work: Workload, accimage: bool = False) -> Contender:
+    pacing = worker_pacing(work.workers)
+    return finished(lambda seed: usual_loader(work, seed, accimage), work.device, **pacing)
+
+
+def torchvision_v2(work: Workload) -> Contender:
+    def decode(index: int) -> torch.Tensor:
+        data = torch.frombuffer(bytearray(work.dataset.read(index) or b"\0"), dtype=torch.uint8)
+        return decode_image(data, ImageReadMode.RGB)
+
+    steps = [v2.RandomResizedCrop(**work.crop), v2.RandomHorizontalFlip(work.transform.flip)]
+    dataset = _Decoded(work.dataset, decode, v2.Compose(steps))
+    pacing = worker_pacing(work.workers)
+    return finished(lambda seed: _in_workers(work, dataset, seed), work.device, **pacing)
+
+
+def is_installed(module: str) -> bool:
+    try:
+        return importlib.util.find_spec(module) is not None
+    except ModuleNotFoundError:
+        return False
+
+
+def dali(work: Workload) -> Contender:
+    """Decodes only the crop, as we do: on a CUDA device with nvJPEG, and otherwise on the CPU."""
+    from nvidia.dali import fn, pipeline_def, types
+    from nvidia.dali.plugin.pytorch import DALIGenericIterator
+
+    on_gpu, ours = work.device.jpeg_decoder.type == "cuda", work.transform
+    files = [work.dataset.path(index) for index in range(len(work.dataset))]
+    filters = {"bilinear": types.INTERP_LINEAR, "bicubic": types.INTERP_CUBIC}
+
+    @pipeline_def(batch_size=work.batch_size, num_threads=max(work.workers, 1))
+    def pipeline() -> Any:
+        data, labels = fn.readers.file(
+            files=files, labels=work.dataset.labels.tolist(), shuffle_after_epoch=True
+        )
+        images = fn.decoders.image_random_crop(
+            data,
+            device="mixed" if on_gpu else "cpu",
+            random_area=list(ours.scale or (1, 1)),
+            random_aspect_ratio=list(ours.ratio),
+            num_attempts=ours.attempts,
+        )
+        method = filters.get(ours.interpolation, types.INTERP_LINEAR)
+        images = fn.resize(images, size=[ours.size] * 2, interp_type=method, antialias=True)
+        mean, std = ([255 * value for value in values] for values in (IMAGENET_MEAN, IMAGENET_STD))
+        flip = fn.random.coin_flip(probability=ours.flip)
+        return fn.crop_mirror_normalize(images, mean=mean, std=std, mirror=flip), labels
+
+    def batches(seed: int) -> Iterator[Any]:
+        built = pipeline(seed=seed + 1, device_id=work.device.torch.index if on_gpu else None)
+        for (outputs,) in DALIGenericIterator(built, ["images", "labels"]):
+            yield outputs["images"], outputs["labels"]
+
+    return finished(batches, work.device, prefetch=3)

@@ -1,0 +1,77 @@
+"""The `classifiers` command. Each subcommand is a module with `add_arguments` and `run`.
+
+They import torch only inside `run`, so that `--help` answers at once.
+"""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import importlib.util
+import os
+import sys
+from collections.abc import Sequence
+
+from classifiers import __version__
+from classifiers.errors import UserError, require
+
+COMMANDS = {
+    "train": "train, resume or evaluate a recipe",
+    "benchmark-loader": "measure the loader beside its peers",
+}
+_NO_DETECTRON2 = (
+    f"detectron2 is not installed for {sys.executable}. It comes from conda-forge, not from PyPI.\n"
+    "In a clone, `make setup` builds an environment with it: then use .conda/bin/python.\n"
+    "Elsewhere: conda install -c conda-forge detectron2 pytorch torchvision"
+)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    listing = "\n".join(f"  {name:18}{summary}" for name, summary in COMMANDS.items())
+    parser = argparse.ArgumentParser(
+        "classifiers",
+        description="Image classification on detectron2.",
+        epilog=f"commands:\n{listing}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=__version__)
+    parser.add_argument("command", choices=COMMANDS, metavar="COMMAND", help="one of those below")
+    name = parser.parse_args(arguments[:1] or ["--help"]).command
+
+    command = importlib.import_module(f"{__name__}.{name.replace('-', '_')}")
+    parser = argparse.ArgumentParser(f"classifiers {name}", description=command.__doc__)
+    command.add_arguments(parser)
+    args = parser.parse_intermixed_args(arguments[1:])
+    args.argv = arguments
+    try:
+        require(importlib.util.find_spec("detectron2"), _NO_DETECTRON2)
+        return command.run(args) or 0
+    except UserError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return 130
+    except BrokenPipeError:  # as in `classifiers predict ... | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+
+
+def positive(text: str) -> int:
+    """An argument type."""
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"must be a whole number from 1, not {text!r}")
+    return int(text)
+
+
+def add_timing_arguments(parser: argparse.ArgumentParser, seconds: float) -> None:
+    add = parser.add_argument
+    add("--rounds", type=positive, default=3, metavar="N", help="turns for each (default: 3)")
+    add(
+        "--seconds",
+        type=float,
+        default=seconds,
+        help=f"least length of a turn (default: {seconds})",
+    )
+    add("--json", metavar="FILE", help="also write the figures here")

@@ -1,0 +1,81 @@
+"""Trains, resumes or evaluates a LazyConfig recipe."""
+
+from __future__ import annotations
+
+import argparse
+import shlex
+import signal
+import sys
+from typing import TYPE_CHECKING
+
+from classifiers.cli import positive
+from classifiers.errors import require
+
+if TYPE_CHECKING:
+    from classifiers.engine.launch import Rank
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--config-file", required=True, metavar="FILE", help="a config, or a shipped recipe's name")
+    add("--resume", action="store_true", help="continue the run in train.output_dir, if any")
+    add("--overwrite", action="store_true", help="replace the run in train.output_dir")
+    add(
+        "--eval-only",
+        action="store_true",
+        help="score train.init_checkpoint or, with --resume, the run's latest checkpoint",
+    )
+    add("--num-gpus", type=positive, default=1, metavar="N", help="processes on each machine")
+    add("--num-machines", type=positive, default=1, metavar="N")
+    add("--machine-rank", type=int, default=0, metavar="N", help="this machine's number, from 0")
+    add("--dist-url", metavar="URL", help="tcp://HOST:PORT of machine 0; one machine needs none")
+    add("opts", nargs="*", metavar="key=value", help="overrides of the config")
+
+
+def run(args: argparse.Namespace) -> int:
+    from classifiers.engine.launch import Rank, assigned_rank, launch, run_as_rank
+
+    require(
+        not (args.overwrite and (args.resume or args.eval_only)),
+        "--overwrite starts a new run, so it does not go with --resume or --eval-only.",
+    )
+    if rank := assigned_rank():
+        require(
+            args.num_gpus in (1, rank.local_size),
+            "Under torchrun, --nproc-per-node sets the number of processes. Drop --num-gpus.",
+        )
+        run_as_rank(lambda: _run_rank(args, rank))
+    if args.num_gpus * args.num_machines > 1 or args.machine_rank:
+        return launch(args.argv, args.num_gpus, args.num_machines, args.machine_rank, args.dist_url)
+    return _run_rank(args, Rank())
+
+
+def _run_rank(args: argparse.Namespace, rank: Rank) -> int:
+    from classifiers.engine.signals import Stopped, exit_at_once, handling
+    from classifiers.logs import log_nowhere, log_to_console
+
+    with handling(exit_at_once), log_nowhere() if rank.rank else log_to_console():
+        from classifiers.engine.job import open_job, read_config
+        from classifiers.engine.test import do_test
+        from classifiers.engine.train import do_train
+
+        try:
+            with open_job(read_config(args.config_file, args.opts), rank) as job:
+                if args.eval_only:
+                    do_test(job, args.resume)
+                else:
+                    do_train(job, args.resume, args.overwrite)
+        except Stopped as stop:
+            if rank.local_rank == 0:
+                print(_how_to_go_on(args, stop.number, stop.saved), file=sys.stderr, flush=True)
+            return 128 + stop.number
+    return 0
+
+
+def _how_to_go_on(args: argparse.Namespace, number: int, saved: str) -> str:
+    name = signal.Signals(number).name
+    if not saved:
+        return f"Stopped by a signal ({name}). Run the same command to evaluate again."
+    kept = [word for word in args.argv[1:] if word not in ("--overwrite", "--resume")]
+    command = shlex.join(["classifiers", "train", *kept, "--resume"])
+    return f"Stopped by a signal ({name}) and saved {saved}. To resume, add --resume:\n  {command}"
