@@ -78,7 +78,7 @@ def check_config(cfg: DictConfig) -> None:
         if not isinstance(node, DictConfig):
             continue
         target = target_of(node)
-        if target and not getattr(target, "__module__", "").startswith("classifiers."):
+        if target and not str(getattr(target, "__module__", "")).startswith("classifiers."):
             continue
         annotations = declared(node, key)
         for name in map(str, node):

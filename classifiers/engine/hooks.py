@@ -40,11 +40,13 @@ class LearningRate(Hook):
 
     def before_train(self) -> None:
         self._base = [group["lr"] for group in self.trainer.optimizer.param_groups]
+        self._set(max(self.trainer.start_iter - 1, 0))  # pending hooks may save the last step again
 
     def before_step(self) -> None:
-        factor = (
-            self.multiplier(self.trainer.iter / self.trainer.max_iter) if self.multiplier else 1
-        )
+        self._set(self.trainer.iter)
+
+    def _set(self, iteration: int) -> None:
+        factor = self.multiplier(iteration / self.trainer.max_iter) if self.multiplier else 1
         for group, base in zip(self.trainer.optimizer.param_groups, self._base):
             group["lr"] = base * factor
 

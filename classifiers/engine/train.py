@@ -34,7 +34,7 @@ Checkpoint = dict[str, Any]
 
 
 def do_train(job: Job, should_resume: bool = False, overwrite: bool = False) -> None:
-    cfg, options, device = job.cfg, job.options, job.device
+    cfg, options = job.cfg, job.options
     saved = on_main(lambda: _find_start(job, should_resume, overwrite))
     train_loader, test_loader, model, facts = assemble(job, saved)
     length = run_length(train_loader, options)
@@ -106,6 +106,11 @@ def assemble(job: Job, saved: Checkpoint | None) -> tuple[Any, Any, nn.Module, d
     train_loader = datasets.build_train_loader(cfg, device)
     logger.info(f"Training:   {datasets.describe(train_loader)}")
     classes = classes_of(getattr(train_loader, "dataset", None))
+    require(
+        classes is None or len(classes) > 1,
+        f"The training data has the one class {(classes or [''])[0]!r}, and needs two or more. "
+        "Is the root the folder that holds the class folders?",
+    )
     facts = {
         "class_names": classes,
         "dataset": datasets.describe_training_data(train_loader),

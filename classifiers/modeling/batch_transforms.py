@@ -35,7 +35,7 @@ def mix(
     images: torch.Tensor, mixup: float, cutmix: float
 ) -> tuple[torch.Tensor, Callable[[torch.Tensor], torch.Tensor] | None]:
     """The mixed images, and the function that mixes their one-hot labels to match."""
-    choices = [kind(alpha=a) for kind, a in ((v2.MixUp, mixup), (v2.CutMix, cutmix)) if a]
+    choices = [kind(alpha=float(a)) for kind, a in ((v2.MixUp, mixup), (v2.CutMix, cutmix)) if a]
     if not choices:
         return images, None
     transform = choices[int(torch.randint(len(choices), ()))]

@@ -31,13 +31,14 @@ class Header(NamedTuple):
     height: int
     orientation: int
     plain: bool  # 8-bit grey or colour with its end marker: fit for the fast decoders
+    uneven: int  # 2 for 4:2:2, whose colour stays that much coarser one way when it is reduced
 
 
 def read_header(data: bytes) -> Header | None:
     """Walks the markers up to the first scan. None for anything but a well-formed JPEG."""
     if not data.startswith(b"\xff\xd8"):
         return None
-    at, last, frame, orientation = 2, len(data) - 10, None, 0
+    at, last, frame, orientation = 2, len(data) - 12, None, 0
     while at < last and data[at] == 0xFF:
         marker = data[at + 1]
         if marker == 0xFF:  # padding
@@ -45,15 +46,16 @@ def read_header(data: bytes) -> Header | None:
             continue
         end = at + 2 + (data[at + 2] << 8 | data[at + 3])
         if marker in _HUFFMAN_FRAMES:
-            frame = struct.unpack_from(">BHHB", data, at + 4)
+            frame = struct.unpack_from(">BHHBxB", data, at + 4)
         elif marker == _EXIF and not orientation and data.startswith(b"Exif\0", at + 4):
             orientation = _exif_orientation(data[at + 10 : end])
         elif marker == _START_OF_SCAN and frame:
-            bits, height, width, channels = frame
+            bits, height, width, channels, factors = frame
+            fewer, more = sorted(divmod(factors, 16))
             # A crop may stop short of the cut in a truncated file, so look for the end here.
             whole = data.rfind(b"\xff\xd9", at) > 0
             plain = whole and bits == 8 and channels in (1, 3) and width > 0 and height > 0
-            return Header(width, height, orientation or 1, plain)
+            return Header(width, height, orientation or 1, plain, more // (fewer or 1) or 1)
         at = end
     return None
 

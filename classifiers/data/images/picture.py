@@ -37,11 +37,14 @@ class Picture:
     width: int
     height: int
     orientation: int
-    max_reduction = 1
 
     @property
     def size(self) -> tuple[int, int]:
         return (self.height, self.width) if self.orientation > 4 else (self.width, self.height)
+
+    def reduction(self, spare: float) -> int:
+        """The factor to shrink by while decoding, when there is `spare` times the detail needed."""
+        return 1
 
     def region(self, region: Region, reduction: int) -> np.ndarray:
         """Pixels of the image shrunk by `reduction`, valid until this thread's next call."""
@@ -67,11 +70,13 @@ class DecodedPicture(Picture):
 
 
 class JpegPicture(Picture):
-    max_reduction = 8
-
     def __init__(self, data: bytes, header: jpeg.Header) -> None:
         self.data, self.header = data, header
-        self.width, self.height, self.orientation, _ = header
+        self.width, self.height, self.orientation = header[:3]
+
+    def reduction(self, spare: float) -> int:
+        spare /= self.header.uneven
+        return 1 if spare < 2 else 2 if spare < 4 else 4 if spare < 8 else 8
 
     def region(self, region: Region, reduction: int) -> np.ndarray:
         try:

@@ -63,14 +63,20 @@ def render(
     out[:] = upright[:, :, ::-1] if crop.flip else upright
 
 
+def scaled(picture: Picture, factor: float, interpolation: str = "bilinear") -> np.ndarray:
+    """The whole upright picture at another size, as H x W x 3."""
+    width, height = (max(1, round(side * factor)) for side in picture.size)
+    out = np.empty((3, height, width), np.uint8)
+    render(picture, Crop((0, 0, *picture.size)), out, interpolation, oversampling=2)
+    return out.transpose(1, 2, 0)
+
+
 def _render_stored(
     picture: Picture, crop: Crop, out: np.ndarray, interpolation: str, oversampling: int
 ) -> None:
     left, top, right, bottom = crop.box
     step_x, step_y = (right - left) / out.shape[2], (bottom - top) / out.shape[1]
-    spare, reduction = min(step_x, step_y) / oversampling, 1
-    while reduction * 2 <= spare and reduction < picture.max_reduction:
-        reduction *= 2
+    reduction = picture.reduction(min(step_x, step_y) / oversampling)
     margin = 0 if crop.cut else FILTERS[interpolation] * max(step_x, step_y, 1)
     x0, y0 = int(max(left - margin, 0) / reduction), int(max(top - margin, 0) / reduction)
     x1 = math.ceil(min(right + margin, picture.width) / reduction)
