@@ -7,7 +7,7 @@ shared memory, than they gain.
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -57,6 +57,23 @@ def prefetch(jobs: Iterable[Job[T]], workers: int) -> Iterator[T]:
             yield complete()
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+def map_in_threads(function: Callable[[int], T], count: int, workers: int) -> Iterator[T]:
+    """`map(function, range(count))`, holding only a few results for each worker at a time."""
+
+    def job(indices: range) -> Job[list[T]]:
+        results: list[Any] = [None] * len(indices)
+
+        def load(slot: int) -> None:
+            results[slot] = function(indices[slot])
+
+        return load, len(indices), lambda: results
+
+    size = 16 * max(workers, 1)
+    jobs = (job(range(start, min(start + size, count))) for start in range(0, count, size))
+    for results in prefetch(jobs, workers):
+        yield from results
 
 
 class Slots:

@@ -95,6 +95,9 @@ class CatalogBuilder:
     def __len__(self) -> int:
         return sum(len(lengths) for _, lengths, _ in self._groups.values())
 
+    def classes(self, split: int) -> list[str]:
+        return sorted(label for own, label in self._groups if own == split)
+
     def watch(self, path: str) -> None:
         """Call it before reading `path`, so that a change made meanwhile is noticed."""
         self.watched.setdefault(path, stamp(path))

@@ -96,4 +96,4 @@ def find_images(
     found = [prefix + name for name in entries.images]
     for name in entries.folders:
         found += find_images(root, prefix + name, visit, seen)
-    return found
+    return sorted(found) if entries.folders else found
