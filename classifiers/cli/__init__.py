@@ -8,6 +8,7 @@ from __future__ import annotations
 import argparse
 import importlib
 import importlib.util
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -17,6 +18,7 @@ from classifiers.errors import UserError, require
 
 COMMANDS = {
     "train": "train, resume or evaluate a recipe",
+    "check": "find what is wrong with a dataset",
     "benchmark-loader": "measure the loader beside its peers",
 }
 _NO_DETECTRON2 = (
@@ -44,6 +46,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     command.add_arguments(parser)
     args = parser.parse_intermixed_args(arguments[1:])
     args.argv = arguments
+    if isinstance(sys.stdout, io.TextIOWrapper):  # no file name may be too odd to print
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         require(importlib.util.find_spec("detectron2"), _NO_DETECTRON2)
         return command.run(args) or 0

@@ -1,0 +1,41 @@
+"""Self-contained HTML pages. Jinja escapes every name, so names stay text."""
+
+import base64
+import io
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from PIL import Image
+
+from classifiers.data import ImageSource
+from classifiers.data.images.render import scaled
+from classifiers.files import write_text
+
+_THUMBNAIL_SIDE = 160
+
+
+def write_page(path: Path, template: str, **values: Any) -> None:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["percent"] = lambda share: "–" if share is None else f"{share:.1%}"
+    environment.filters["count"] = "{:,}".format
+    page = environment.get_template(template).render(values)
+    write_text(path, page.encode(errors="replace").decode())
+
+
+def thumbnail(source: ImageSource, index: int) -> str:
+    """The whole picture, small, as a data URI. An empty one if the file has gone."""
+    try:
+        picture = source.open(index)
+        pixels = scaled(picture, min(1, _THUMBNAIL_SIDE / max(picture.size)))
+    except OSError:
+        return "data:,"
+    stream = io.BytesIO()
+    Image.fromarray(pixels).save(stream, "JPEG", quality=85)
+    return "data:image/jpeg;base64," + base64.b64encode(stream.getvalue()).decode()
