@@ -1,20 +1,24 @@
-ENV := .conda
-PYTHON := $(ENV)/bin/python
+PYTHON := .conda/bin/python
 PROJECT := setup.py classifiers/data/images/_resize.c
-INSTALL := -m pip install --quiet --no-build-isolation --root-user-action=ignore --no-warn-conflicts
 
 .DELETE_ON_ERROR:
-.PHONY: setup demo test drills lint
+.PHONY: setup setup-ipex demo test drills test-ipex test-accuracy lint
 
-setup: $(ENV)/.installed
+setup: .conda/.installed
+setup-ipex: .conda-ipex/.installed
 
-# The stamp pins what conda installed, so that pip never replaces it.
-$(ENV)/.created: environment.yml
-	python3 tools/create_env.py environment.yml $(ENV)
-	$(PYTHON) -m pip list --format=freeze | grep -iE '^(torch|torchvision|pillow|numpy)==' > $@
+.conda/.installed: EXTRAS := export,avif,heic,test,lint
+.conda-ipex/.installed: EXTRAS := ipex,test
+.conda-ipex/.created: PINS := pytorch=2.8
 
-$(ENV)/.installed: $(ENV)/.created $(PROJECT)
-	$(PYTHON) $(INSTALL) -c $(ENV)/.created -e '.[export,avif,heic,test,lint]'
+# This stamp lists what conda installed, so that pip never replaces it.
+.conda/.created .conda-ipex/.created: environment.yml
+	python3 tools/create_env.py environment.yml $(@D) $(PINS)
+	$(@D)/bin/python -m pip list --format=freeze | grep -iE '^(torch|torchvision|pillow|numpy)==' > $@
+
+.conda/.installed .conda-ipex/.installed: %/.installed: %/.created $(PROJECT)
+	$*/bin/python -m pip install --quiet --no-build-isolation --no-warn-conflicts \
+		--root-user-action=ignore --constraint $< --editable '.[$(EXTRAS)]'
 	touch $@
 
 demo: setup
@@ -25,7 +29,13 @@ test: setup
 	$(PYTHON) -m pytest -q -n 2
 
 drills: setup
-	$(PYTHON) -m pytest -q -m drill
+	$(PYTHON) -m pytest -q -n 2 -m drill
+
+test-ipex: setup-ipex
+	.conda-ipex/bin/python -m pytest -q -m ipex tests/device
+
+test-accuracy: setup
+	$(PYTHON) -m pytest -q -m hub
 
 lint: setup
 	$(PYTHON) -m ruff check .

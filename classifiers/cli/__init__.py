@@ -48,6 +48,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     args.argv = arguments
     if isinstance(sys.stdout, io.TextIOWrapper):  # no file name may be too odd to print
         sys.stdout.reconfigure(errors="backslashreplace")
+    # Read as torch loads. Otherwise idle OpenMP threads spin, on the cores that the loader needs.
+    os.environ.setdefault("KMP_BLOCKTIME", "0")
     try:
         require(importlib.util.find_spec("detectron2"), _NO_DETECTRON2)
         return command.run(args) or 0

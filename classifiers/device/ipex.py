@@ -38,7 +38,8 @@ def _optimize(model: nn.Module, precision: Precision, **arguments: Any) -> Any:
     except Exception as error:  # beside the wrong torch, it is not even an ImportError
         raise UserError(f"IPEX is installed but does not import: {error}") from error
     if precision.device.kind == "cpu" and precision.dtype != torch.float32:
-        arguments["weights_prepack"] = torch.ops.mkldnn._is_mkldnn_bf16_supported()
+        is_bf16 = precision.dtype == torch.bfloat16
+        arguments["weights_prepack"] = is_bf16 and ipex._C.onednn_has_bf16_support()
     return ipex.optimize(model, dtype=precision.dtype, inplace=True, **arguments)
 
 
@@ -46,6 +47,7 @@ def optimize_for_training(
     model: nn.Module, optimizer: torch.optim.Optimizer, precision: Precision
 ) -> tuple[nn.Module, torch.optim.Optimizer]:
     """Call it after loading any weights, which would otherwise turn to NaN, and before DDP."""
+    require(precision.dtype != torch.float16, "IPEX trains in fp32 or bfloat16, not in float16.")
     return _optimize(model.train(), precision, optimizer=optimizer)
 
 

@@ -34,6 +34,14 @@ class Precision:
         """Does nothing unless the type is fp16, whose gradients underflow."""
         return torch.amp.GradScaler(self.device.kind, enabled=self.dtype == torch.float16)
 
+    def optimizer_options(self, target: Any, given: Any) -> dict[str, bool]:
+        """`fused=True` on a GPU, where the optimizer has it and the recipe left the choice open."""
+        fusable: list[Any] = [torch.optim.Adam, torch.optim.AdamW]
+        # If the scaler skips its first step, fused SGD is left with uninitialised momentum.
+        fusable += [torch.optim.SGD] * (self.dtype != torch.float16)
+        chosen = any(given.get(key) is not None for key in ("fused", "foreach"))
+        return {"fused": True} if self.device.is_gpu and target in fusable and not chosen else {}
+
 
 def has_native_bf16(device: Device) -> bool:
     if device.is_gpu:

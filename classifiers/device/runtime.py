@@ -1,7 +1,6 @@
 """Choosing a device, and everything that is done differently on each kind."""
 
 import functools
-import inspect
 import os
 import random
 from dataclasses import dataclass
@@ -84,19 +83,6 @@ class Device:
                 if parameter.dim() == 4:  # `Module.to` would fail on 5-D weights
                     parameter.data = parameter.data.to(memory_format=torch.channels_last)
         return model
-
-    def optimizer_options(self, target: Any, given: Any) -> dict[str, bool]:
-        """`fused=True` on a GPU, where the optimizer has it and the recipe left the choice open."""
-        chosen = any(given.get(key) is not None for key in ("fused", "foreach"))
-        fusable = target in (torch.optim.SGD, torch.optim.Adam, torch.optim.AdamW)
-        if (
-            self.is_gpu
-            and fusable
-            and not chosen
-            and "fused" in inspect.signature(target).parameters
-        ):
-            return {"fused": True}
-        return {}
 
     def compile(self, model: nn.Module) -> None:
         """In place, so that the names of the weights stay the same."""

@@ -10,6 +10,7 @@ from classifiers.config.nodes import calls
 from classifiers.data import ImageDataset, build_data_loader
 from classifiers.data.labels import Relabelled, classes_of, fingerprint_of
 from classifiers.data.loader import Loader
+from classifiers.data.sources.catalog import Catalog
 from classifiers.data.sources.dataset import open_catalog, resolve_root
 from classifiers.device import Device
 from classifiers.errors import require, some_of
@@ -19,6 +20,10 @@ def _our_dataset(cfg: DictConfig, which: str) -> DictConfig | None:
     loader = cfg.dataloader.get(which)
     dataset = loader.get("dataset") if isinstance(loader, DictConfig) else None
     return dataset if calls(dataset, ImageDataset) else None
+
+
+def _catalog(dataset: DictConfig) -> Catalog:
+    return open_catalog(dataset.root, dataset.get("download", False))
 
 
 def _same_place(one: str, other: str) -> bool:
@@ -33,8 +38,8 @@ def build_train_loader(cfg: DictConfig, device: Device) -> Any:
     require(cfg.dataloader.get("train") is not None, "The config has no dataloader.train.")
     train, test = _our_dataset(cfg, "train"), _our_dataset(cfg, "test")
     if train and train.get("holdout") is None:
-        own = open_catalog(train.root).fingerprint
-        if not (test and has_evaluation(cfg) and open_catalog(test.root).fingerprint == own):
+        own = _catalog(train).fingerprint
+        if not (test and has_evaluation(cfg) and _catalog(test).fingerprint == own):
             train.holdout = 0.0  # nothing would be done with it
     return _placed(build(cfg.dataloader.train), device)
 
@@ -74,7 +79,7 @@ def build_test_loader(
 
 def _choose_split(test: DictConfig, train: DictConfig | None, trained_on: dict[str, Any]) -> None:
     """An unsplit root gives its hold-out if it is the training data, and else all of itself."""
-    catalog = open_catalog(test.root)
+    catalog = _catalog(test)
     is_recorded = "root" in trained_on and (
         trained_on["catalog"] == catalog.fingerprint or _same_place(trained_on["root"], test.root)
     )
@@ -93,7 +98,7 @@ def classes_in_test_data(cfg: DictConfig) -> list[str] | None:
     """The classes of the data, for weights that do not name their own."""
     if not (test := _our_dataset(cfg, "test")):
         return None
-    return open_catalog(test.root).classes
+    return _catalog(test).classes
 
 
 def _placed(loader: Any, device: Device) -> Any:

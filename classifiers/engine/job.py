@@ -48,6 +48,10 @@ class Job:
         insists = self.options.amp.enabled or self.use_ipex
         return self.precision if insists else Precision(self.device)
 
+    def place(self, model: nn.Module) -> nn.Module:
+        """IPEX goes to channels-last by itself, and restored state must be there already."""
+        return self.device.place(model, self.use_ipex or self.options.channels_last)
+
 
 def read_config(file: str, overrides: Sequence[str]) -> DictConfig:
     cfg = load_config(file, overrides)

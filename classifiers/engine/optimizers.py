@@ -7,27 +7,26 @@ import torch
 from omegaconf import DictConfig, OmegaConf
 from torch import nn
 
-from classifiers.config import TrainOptions, build, target_of
+from classifiers.config import build, target_of
 from classifiers.config.nodes import parameters_of
-from classifiers.device import Device
+from classifiers.engine.job import Job
 from classifiers.errors import UserError, require
 
 logger = logging.getLogger(__name__)
 
 
-def build_optimizer(
-    cfg: DictConfig, options: TrainOptions, model: nn.Module, device: Device, batch: int | None
-) -> torch.optim.Optimizer:
-    node = cfg.get("optimizer")
+def build_optimizer(job: Job, model: nn.Module, batch: int | None) -> torch.optim.Optimizer:
+    node = job.cfg.get("optimizer")
     require(target_of(node), "The config's `optimizer` must be a lazy call, such as L(SGD)(...).")
-    if reference := options.lr_reference_batch:
+    if reference := job.options.lr_reference_batch:
         require(batch, "train.lr_reference_batch needs a loader from build_data_loader.")
         base, node.lr = node.lr, node.lr * batch / reference
         logger.info(f"Learning rate {base:g} for a batch of {reference} is {node.lr:g} for {batch}")
     # torch.optim.AdamW would keep `betas` as a ListConfig.
     plain: Any = OmegaConf.to_container(node, resolve=True)
     arguments = {key: value for key, value in plain.items() if isinstance(value, list)}
-    arguments |= device.optimizer_options(target_of(node), node)
+    if not job.use_ipex:  # which fuses the update in its own way
+        arguments |= job.precision.optimizer_options(target_of(node), node)
     params = node.get("params")
     arguments["params"] = build(params, model=model) if params else model.parameters()
     try:
@@ -57,3 +56,8 @@ def restore_optimizer(optimizer: torch.optim.Optimizer, saved: dict[str, Any]) -
         for new, kept in zip(fresh, old)
     ]
     optimizer.load_state_dict(saved | {"param_groups": groups})
+    # Files hold plain layouts, and fused kernels need the state laid out as its parameter is.
+    for parameter, state in optimizer.state.items():
+        for key, value in state.items():
+            if torch.is_tensor(value) and value.dim() and value.shape == parameter.shape:
+                state[key] = torch.empty_like(parameter, dtype=value.dtype).copy_(value)

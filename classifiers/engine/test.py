@@ -30,7 +30,7 @@ def do_test(job: Job, latest_of_run: bool = False) -> dict[str, Any]:
     logger.info(f"Scoring:    {datasets.describe(loader)}")
     model = models.build_model(cfg, outputs, weights)
     models.check_outputs(model, classes, loader)
-    nets = [device.place(model, options.channels_last).eval()]
+    nets = [job.place(model).eval()]
     if recorded.get("ema"):
         nets.append(copy.deepcopy(model))
         load_weights(nets[1], recorded["ema"], "the EMA weights")

@@ -137,7 +137,7 @@ def assemble(job: Job, saved: Checkpoint | None) -> tuple[Any, Any, nn.Module, d
             model = synchronize_batch_norm(model, device)
         else:
             logger.warning("train.sync_bn needs GPUs. Each process keeps its own statistics.")
-    return train_loader, test_loader, device.place(model, options.channels_last), facts
+    return train_loader, test_loader, job.place(model), facts
 
 
 def build_trainer(
@@ -146,7 +146,7 @@ def build_trainer(
     """The order matters: all state is loaded before IPEX repacks it, and DDP comes last."""
     options, device = job.options, job.device
     batch = getattr(loader, "total_batch_size", None)
-    optimizer = build_optimizer(job.cfg, options, model, device, batch)
+    optimizer = build_optimizer(job, model, batch)
     if saved:
         restore_optimizer(optimizer, saved["trainer"]["optimizer"])
     copy_from_main(model.parameters(), device)  # a live network may differ between the ranks

@@ -12,8 +12,10 @@ from classifiers.data.images import read_file
 from classifiers.data.labels import class_name, map_classes
 from classifiers.data.sources.catalog import SPLITS, TEST, TRAIN, VAL, Catalog, split_named
 from classifiers.data.sources.layouts import scan
+from classifiers.data.sources.published import download_food101, is_food101
 from classifiers.data.sources.source import ImageSource
 from classifiers.data.transforms import Transform
+from classifiers.device.distributed import on_main
 from classifiers.errors import UserError, require
 
 logger = logging.getLogger(__name__)
@@ -25,12 +27,16 @@ def resolve_root(root: str | os.PathLike[str]) -> str:
     return os.path.abspath(os.path.expanduser(root))
 
 
-def open_catalog(root: str | os.PathLike[str]) -> Catalog:
+def open_catalog(root: str | os.PathLike[str], download: bool = False) -> Catalog:
     path = resolve_root(root)
+    if download:
+        on_main(lambda: None if is_food101(path) else download_food101(path))
     require(
         os.path.exists(path),
         f"There is no dataset at {path}. To train, set dataloader.train.dataset.root=PATH, or "
-        "DETECTRON2_DATASETS to the folder that holds your datasets.",
+        "DETECTRON2_DATASETS to the folder that holds your datasets."
+        + " dataloader.train.dataset.download=true fetches it."
+        * path.endswith("food-101"),
     )
     catalog = scan(path)
     for warning in catalog.warnings:
@@ -52,6 +58,7 @@ class ImageDataset(ImageSource):
         transform: one of ours for the fast path, or any callable that takes a Pillow image.
         classes: the names to number the labels by. By default, those of the training images.
         holdout: the share of an unsplit root that is kept for validation. By default, 0.2.
+        download: fetch Food-101 into `root` if it is not there.
     """
 
     def __init__(
@@ -61,11 +68,12 @@ class ImageDataset(ImageSource):
         transform: Transform | Callable | None = None,
         classes: Sequence[str] | None = None,
         holdout: float | None = None,
+        download: bool = False,
     ) -> None:
         self.root, self.transform = resolve_root(root), transform
         self.holdout = DEFAULT_HOLDOUT if holdout is None else holdout
         require(0 <= self.holdout < 1, f"holdout is a share, from 0 to below 1, not {holdout}.")
-        self.catalog = catalog = open_catalog(root)
+        self.catalog = catalog = open_catalog(root, download)
         self.split, mask = select_split(catalog, split or "val", self.holdout)
         self.rows = np.flatnonzero(mask).astype(np.int32)
         labels = catalog.labels[self.rows]

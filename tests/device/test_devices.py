@@ -1,0 +1,133 @@
+"""Parametrised over the devices present, so the same tests run on a GPU."""
+
+from itertools import islice
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from classifiers import build_data_loader
+from classifiers.data import ImageDataset, TrainTransform
+from classifiers.device import CPU, Device, Precision, choose_precision, runtime, select_device
+from classifiers.errors import UserError
+from tests.engine.test_resume import EVERYTHING, stop
+
+on_each_device = pytest.mark.parametrize("kind", runtime.available_kinds())
+
+
+@on_each_device
+def test_batches_arrive_on_the_device_unchanged(kind, digits):
+    dataset, device = ImageDataset(digits, "train", TrainTransform(16)), select_device(kind)
+    loader = build_data_loader(dataset, 8, 2, seed=0)
+    loader.device = device
+    for batch, expected in zip(list(islice(loader, 20)), build_data_loader(dataset, 8, 0, seed=0)):
+        assert batch[0].device.type == (kind if device.is_gpu else "cpu")
+        assert torch.equal(batch[0].cpu(), expected[0])
+
+
+@on_each_device
+@pytest.mark.parametrize("dtype", [None, "bfloat16", "float16"])
+def test_training_and_resuming_follow_fp32_on_the_cpu(kind, dtype, run):
+    plain = ["model.model.dropout=0", "train.max_iter=16"]
+    expected = run.sibling("cpu").train(*plain)
+    arguments = [*plain, f"train.device={kind}", "train.channels_last=true"]
+    arguments += ["train.amp.enabled=true", f"train.amp.dtype={dtype}"] if dtype else []
+    stop(run, *arguments, STOP_AT=5).train("--resume", *arguments)
+    assert [m["total_loss"] for m in run.metrics] == pytest.approx(
+        [m["total_loss"] for m in expected.metrics], rel=0.03
+    )
+    assert {weight.device.type for weight in run.checkpoint()["model"].values()} == {"cpu"}
+
+
+@on_each_device
+def test_every_feature_runs(kind, run):
+    assert run.train(f"train.device={kind}", *EVERYTHING).scores["num_images"] == 40
+
+
+@pytest.mark.drill
+@on_each_device
+def test_compiling_keeps_the_losses_and_the_names(kind, run):
+    plain = [
+        f"train.device={kind}",
+        "model.model.dropout=0",
+        "train.max_iter=8",
+        "train.ema.enabled=true",
+    ]
+    expected = run.sibling("eager").train(*plain)
+    run.spawn(*plain, "train.compile=true")
+    torch.testing.assert_close(
+        run.checkpoint()["model"], expected.checkpoint()["model"], atol=0.02, rtol=0.02
+    )
+
+
+@pytest.mark.parametrize("kind", [k for k in ("cuda", "xpu") if runtime.count_devices(k) > 1])
+def test_sync_bn_on_two_devices_equals_one(kind, run):
+    plain = [
+        f"train.device={kind}",
+        "model.model.dropout=0",
+        "train.amp.enabled=false",
+        "train.tf32=false",
+    ]
+    expected = run.sibling("one").train(*plain)
+    run.spawn(*plain, "--num-gpus", "2", "train.sync_bn=true")
+    torch.testing.assert_close(
+        run.checkpoint()["model"], expected.checkpoint()["model"], atol=1e-3, rtol=1e-3
+    )
+
+
+@pytest.fixture
+def pretend(monkeypatch):
+    return lambda **counts: monkeypatch.setattr(
+        runtime, "count_devices", lambda kind: counts.get(kind, 0)
+    )
+
+
+def test_auto_takes_the_first_kind_present(pretend):
+    for counts, expected in [({"cuda": 2, "xpu": 2}, "cuda:1"), ({"xpu": 2}, "xpu:1"), ({}, "cpu")]:
+        pretend(**counts)
+        assert select_device("auto", 1, 2).torch == torch.device(expected)
+
+
+def test_too_few_or_no_devices_are_explained(pretend):
+    pretend(cuda=2)
+    with pytest.raises(UserError, match="needs 8 cuda devices, but this machine has 2"):
+        select_device("auto", 0, 8)
+    with pytest.raises(UserError, match="XPU build of PyTorch"):
+        select_device("xpu")
+
+
+@pytest.mark.parametrize(
+    "has_bf16, enabled, dtype, expected",
+    [
+        (True, None, "auto", torch.bfloat16),
+        (False, None, "auto", torch.float16),
+        (False, None, "bfloat16", torch.float32),
+        (True, None, "fp16", torch.float16),
+        (True, False, "auto", torch.float32),
+    ],
+)
+def test_precision_on_a_gpu(monkeypatch, has_bf16, enabled, dtype, expected):
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: has_bf16)
+    assert choose_precision(Device(torch.device("cuda", 0)), enabled, dtype).dtype == expected
+
+
+def test_an_xpu_without_fp64_gets_no_scaler(monkeypatch):
+    monkeypatch.setattr(
+        torch.xpu, "get_device_properties", lambda _: SimpleNamespace(has_fp64=False)
+    )
+    with pytest.raises(UserError, match="bfloat16"):
+        choose_precision(Device(torch.device("xpu", 0)), True, "float16")
+
+
+def test_the_cpu_keeps_plain_defaults():
+    precision = choose_precision(CPU, None)
+    assert precision.dtype == torch.float32 and not precision.optimizer_options(torch.optim.SGD, {})
+    assert CPU.place(torch.nn.Conv2d(3, 4, 3)).weight.is_contiguous()
+    gpu = Precision(Device(torch.device("cuda", 0)))
+    assert gpu.optimizer_options(torch.optim.SGD, {}) == {"fused": True}
+    assert not gpu.optimizer_options(torch.optim.SGD, {"foreach": True})
+
+
+@pytest.mark.skipif(torch.__version__.startswith("2.8."), reason="IPEX may be installed")
+def test_a_missing_ipex_is_explained(run):
+    assert "make setup-ipex" in run.refused("train.ipex=true")
