@@ -2,7 +2,7 @@ PYTHON := .conda/bin/python
 PROJECT := setup.py classifiers/data/images/_resize.c
 
 .DELETE_ON_ERROR:
-.PHONY: setup setup-ipex demo test drills test-ipex test-accuracy lint
+.PHONY: setup setup-ipex setup-dali demo test drills test-ipex test-dali test-accuracy lint
 
 setup: .conda/.installed
 setup-ipex: .conda-ipex/.installed
@@ -33,6 +33,13 @@ drills: setup
 
 test-ipex: setup-ipex
 	.conda-ipex/bin/python -m pytest -q -m ipex tests/device
+
+setup-dali: setup
+	$(PYTHON) -m pip install --quiet --no-warn-conflicts --root-user-action=ignore \
+		--constraint .conda/.created nvidia-dali-cuda120
+
+test-dali: setup-dali
+	$(PYTHON) -m pytest -q -m dali
 
 test-accuracy: setup
 	$(PYTHON) -m pytest -q -m hub

@@ -112,7 +112,7 @@ def _peers(work: Workload, args: argparse.Namespace) -> dict[str, Contender]:
         peers["native pipeline=gpu"] = loaders.native(work, pipeline="gpu")
     peers["torchvision"] = loaders.torchvision(work)
     in_files = not work.dataset.catalog.shards
-    if not work.dataset.read(0).startswith(b"P6"):  # `decode_image` has no raw format
+    if "raw" not in work.dataset.catalog.layout.split():  # `decode_image` has no raw format
         peers["torchvision-v2"] = loaders.torchvision_v2(work)
     if args.accimage and loaders.is_installed("accimage") and in_files:
         peers["accimage"] = loaders.torchvision(work, accimage=True)

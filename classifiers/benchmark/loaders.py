@@ -4,6 +4,7 @@ Each reads the same files, takes the same kind of random crop, resizes it with a
 it, and ends in a normalised float batch on the device.
 """
 
+import contextlib
 import importlib.util
 import io
 from collections.abc import Callable, Generator, Iterator
@@ -20,6 +21,7 @@ from torchvision.transforms import InterpolationMode, v2
 from classifiers.benchmark.timing import Contender
 from classifiers.data import ImageDataset, TrainTransform, build_data_loader
 from classifiers.device import Device
+from classifiers.errors import UserError
 from classifiers.modeling.classification_net import IMAGENET_MEAN, IMAGENET_STD, Normalize
 
 
@@ -66,21 +68,26 @@ def native(work: Workload, **options: Any) -> Contender:
     return finished(batches, work.device, prefetch=3)
 
 
+@dataclass
 class _Decoded(Dataset):
-    """What `ImageFolder` does, for any of our layouts."""
+    """What `ImageFolder` does, for any of our layouts. Beyond its length, the source repeats."""
 
-    def __init__(self, source: ImageDataset, decode: Callable[[int], Any], transform: Any) -> None:
-        self.source, self.decode, self.transform = source, decode, transform
+    source: ImageDataset
+    decode: Callable[[int], Any]
+    transform: Any
+    length: int = 0
 
     def __len__(self) -> int:
-        return len(self.source)
+        return self.length or len(self.source)
 
     def __getitem__(self, index: int) -> tuple[torch.Tensor, int]:
-        try:
-            image = self.decode(index)
-        except (OSError, RuntimeError):  # the peers would stop here; let them go on
-            return self[(index + 1) % len(self)]
-        return self.transform(image), int(self.source.labels[index])
+        for attempt in range(100):  # the peers would stop at an unreadable file; let them go on
+            chosen = (index + attempt) % len(self.source)
+            with contextlib.suppress(OSError, RuntimeError):
+                return self.transform(self.decode(chosen)), int(self.source.labels[chosen])
+        raise UserError(
+            "torchvision cannot read these images, so there is nothing to compare with."
+        )
 
 
 def _in_workers(work: Workload, dataset: Dataset, seed: int) -> DataLoader:
@@ -99,7 +106,7 @@ def worker_pacing(workers: int) -> dict[str, int]:
     return dict(prefetch=2 * workers, burst=max(workers, 1))
 
 
-def pillow_dataset(work: Workload, transform: Any = None, accimage: bool = False) -> Dataset:
+def pillow_dataset(work: Workload, accimage: bool = False, length: int = 0) -> Dataset:
     def decode(index: int) -> Any:
         if accimage:
             return importlib.import_module("accimage").Image(work.dataset.path(index))
@@ -111,7 +118,7 @@ def pillow_dataset(work: Workload, transform: Any = None, accimage: bool = False
         transforms.ToTensor(),
         transforms.Normalize(IMAGENET_MEAN, IMAGENET_STD),
     ]
-    return _Decoded(work.dataset, decode, transform or transforms.Compose(usual))
+    return _Decoded(work.dataset, decode, transforms.Compose(usual), length)
 
 
 def usual_loader(work: Workload, seed: int, accimage: bool = False) -> DataLoader:
@@ -146,7 +153,7 @@ def dali(work: Workload) -> Contender:
     from nvidia.dali import fn, pipeline_def, types
     from nvidia.dali.plugin.pytorch import DALIGenericIterator
 
-    on_gpu, ours = work.device.jpeg_decoder.type == "cuda", work.transform
+    on_gpu, ours = work.device.is_gpu and bool(work.device.jpeg_decoder), work.transform
     files = [work.dataset.path(index) for index in range(len(work.dataset))]
     filters = {"bilinear": types.INTERP_LINEAR, "bicubic": types.INTERP_CUBIC}
 

@@ -19,7 +19,9 @@ from classifiers.errors import UserError, require
 COMMANDS = {
     "train": "train, resume or evaluate a recipe",
     "check": "find what is wrong with a dataset",
+    "pack": "write a dataset as tar shards",
     "benchmark-loader": "measure the loader beside its peers",
+    "benchmark-train": "measure training, and whether data holds it up",
 }
 _NO_DETECTRON2 = (
     f"detectron2 is not installed for {sys.executable}. It comes from conda-forge, not from PyPI.\n"

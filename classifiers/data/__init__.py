@@ -1,5 +1,6 @@
 """From disk to batch: sources, the sampler, decoding, transforms and loaders."""
 
+from classifiers.data.adapters import PipelineLoader
 from classifiers.data.batch import Batch
 from classifiers.data.images import Crop, read_image
 from classifiers.data.loader import EvalLoader, TrainLoader, build_data_loader
@@ -13,6 +14,7 @@ __all__ = [
     "EvalTransform",
     "ImageDataset",
     "ImageSource",
+    "PipelineLoader",
     "TrainLoader",
     "TrainTransform",
     "Transform",

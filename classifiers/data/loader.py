@@ -8,6 +8,7 @@ from detectron2.utils import comm
 from torch.utils.data import IterableDataset
 
 from classifiers.data.batch import Batch
+from classifiers.data.hybrid import device_job
 from classifiers.data.labels import labels_of
 from classifiers.data.sampler import Step, TrainingOrder, evaluation_steps
 from classifiers.data.sources import ImageSource
@@ -91,11 +92,17 @@ class TrainLoader(Loader):
         num_workers: int,
         collate_fn: Callable | None,
         max_unreadable: float,
+        pipeline: str,
     ) -> None:
         self.total_batch_size = order.total_batch_size
         batch_size = self.total_batch_size // comm.get_world_size()
         super().__init__(dataset, batch_size, num_workers, collate_fn)
-        self.order, self.max_unreadable = order, max_unreadable
+        self.order, self.max_unreadable, self.pipeline = order, max_unreadable, pipeline
+        require(pipeline in ("cpu", "gpu"), f"pipeline must be cpu or gpu, not {pipeline!r}.")
+        require(
+            pipeline == "cpu" or getattr(self.transform, "interpolation", "").startswith("bi"),
+            "pipeline=gpu needs one of our datasets and transforms, resizing bilinear or bicubic.",
+        )
         self.seek(0)
 
     def seek(self, step: int, num_steps: int | None = None) -> None:
@@ -107,7 +114,10 @@ class TrainLoader(Loader):
 
     def _job(self, transform: Transform, step: Step, buffers: BufferPool) -> Job[Batch]:
         size = transform.size_at(step.number / self._num_steps if self._num_steps else 1)
-        return host_job(Slots(self.dataset, step, True), transform, size, buffers)
+        slots = Slots(self.dataset, step, replace=True)
+        if self.pipeline == "gpu":
+            return device_job(slots, transform, size, self.device)
+        return host_job(slots, transform, size, buffers)
 
     def _check(self, indices: list[int], failures: dict[int, str]) -> None:
         complete = len(indices) == self.batch_size
@@ -125,6 +135,7 @@ def build_data_loader(
     repeats: int = 1,
     balanced: bool = False,
     max_unreadable: float = 0.1,
+    pipeline: str = "cpu",
     collate_fn: Callable | None = None,
 ) -> Any:
     """A loader of `(images, labels)` batches for this process.
@@ -141,6 +152,8 @@ def build_data_loader(
         repeats: repeated augmentation: how many times each drawn image appears.
         balanced: draw every class equally often.
         max_unreadable: the share of unreadable images at which training stops.
+        pipeline: where training images are decoded and resized, `cpu` or `gpu`. Evaluation always
+            uses the host, so that scores do not depend on it.
     """
     require(
         hasattr(dataset, "__len__") and not isinstance(dataset, IterableDataset),
@@ -171,7 +184,7 @@ def build_data_loader(
         seed = gather_all(torch.initial_seed())[0]
     labels = labels_of(dataset) if balanced else None
     order = TrainingOrder(len(dataset), total, seed, repeats, labels)
-    return TrainLoader(dataset, order, workers, collate_fn, max_unreadable)
+    return TrainLoader(dataset, order, workers, collate_fn, max_unreadable, pipeline)
 
 
 def _batch_for(images: int) -> int:

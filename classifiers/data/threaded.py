@@ -86,8 +86,8 @@ class Slots:
 
     def fill(self, slot: int, load: Callable[[int], object]) -> None:
         index, seed = self.step.indices[slot], self.step.seeds[slot]
-        if loaded := load_or_replace(load, index, seed, self.pool, self.failures):
-            self.indices[slot] = loaded[0]
+        loaded = load_or_replace(load, index, seed, self.pool, self.failures)
+        self.indices[slot] = loaded[0] if loaded else None
 
     def batch(self, images: torch.Tensor) -> Batch:
         indices, seeds = [i for i in self.indices if i is not None], self.step.seeds

@@ -50,9 +50,9 @@ class Device:
 
     @property
     def jpeg_decoder(self) -> Any:
-        """The `torch.device` on which `torchvision.io.decode_jpeg` should run."""
+        """The `torch.device` for `torchvision.io.decode_jpeg`. None where it has no decoder."""
         has_nvjpeg = self.kind == "cuda" and torch.version.hip is None
-        return self.torch if has_nvjpeg else torch.device("cpu")
+        return self.torch if has_nvjpeg or self.kind == "cpu" else None
 
     def __str__(self) -> str:
         name = f" ({self.api.get_device_name(self.torch)})" if self.is_gpu else ""

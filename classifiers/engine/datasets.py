@@ -95,7 +95,7 @@ def _choose_split(test: DictConfig, train: DictConfig | None, trained_on: dict[s
 
 
 def classes_in_test_data(cfg: DictConfig) -> list[str] | None:
-    """The classes of the data, for weights that do not name their own."""
+    """The classes at the test root, for weights or a training loader that name none."""
     if not (test := _our_dataset(cfg, "test")):
         return None
     return _catalog(test).classes

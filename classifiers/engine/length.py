@@ -56,5 +56,5 @@ def run_length(loader: Any, options: TrainOptions) -> Length:
 def length_of(loader: Any) -> int | None:
     try:
         return len(loader)
-    except (TypeError, NotImplementedError):  # as a DataLoader does on an endless sampler
+    except (TypeError, ValueError, NotImplementedError):  # how endless loaders refuse
         return None

@@ -105,7 +105,9 @@ def assemble(job: Job, saved: Checkpoint | None) -> tuple[Any, Any, nn.Module, d
     device.seed(seed)  # a dataset that splits itself at random must do so alike on every rank
     train_loader = datasets.build_train_loader(cfg, device)
     logger.info(f"Training:   {datasets.describe(train_loader)}")
-    classes = classes_of(getattr(train_loader, "dataset", None))
+    classes = classes_of(getattr(train_loader, "dataset", None)) or datasets.classes_in_test_data(
+        cfg
+    )
     require(
         classes is None or len(classes) > 1,
         f"The training data has the one class {(classes or [''])[0]!r}, and needs two or more. "

@@ -3,7 +3,7 @@
 import contextlib
 import math
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from dataclasses import astuple, dataclass
 from typing import Any
 
@@ -68,7 +68,7 @@ class Trainer(TrainerBase):
         self.accumulate, self.clip_grad_norm = accumulate, clip_grad_norm
         self.is_last = self.evaluated = self.hooks_pending = False
         self.lr, self.meter = 0.0, Meter()
-        self._batches = self._cycle()
+        self._batches: Iterator[Any] = iter(())
         self._unchecked: list[dict[str, torch.Tensor]] = []
         self._sums: dict[str, float] = {}
         self._count = 0
@@ -77,8 +77,14 @@ class Trainer(TrainerBase):
     def train(self, start_iter: int, max_iter: int) -> None:
         if isinstance(self.data_loader, TrainLoader):
             self.data_loader.seek(start_iter, max_iter)
-        with contextlib.closing(self._batches), contextlib.suppress(EndRun):  # type: ignore[type-var]
+        with self.reading(), contextlib.suppress(EndRun):
             super().train(start_iter, max_iter)
+
+    @contextlib.contextmanager
+    def reading(self) -> Iterator[None]:
+        """The loader's workers live for as long as this does."""
+        with contextlib.closing(self._cycle()) as self._batches:
+            yield
 
     def before_train(self) -> None:
         super().before_train()
@@ -93,7 +99,7 @@ class Trainer(TrainerBase):
             self.iter += 1  # how detectron2 tells `after_train` of success
             raise EndRun
 
-    def _cycle(self) -> Iterator[Any]:
+    def _cycle(self) -> Generator[Any, None, None]:
         while True:
             empty = True
             for data in self.data_loader:
@@ -137,7 +143,7 @@ class Trainer(TrainerBase):
         self.lr = float(max(group["lr"] for group in self.optimizer.param_groups))
         self._unchecked.append(totals)
         self.meter.steps += 1
-        self.meter.images += _size_of(data) * comm.get_world_size()
+        self.meter.images += batch_size_of(data) * comm.get_world_size()
         self.meter.seconds += time.perf_counter() - start
         if len(self._unchecked) >= _MAX_UNCHECKED_STEPS:
             self.check_losses()
@@ -201,7 +207,7 @@ class Trainer(TrainerBase):
         self._sums, self._count, self.lr = unlogged["sums"], unlogged["count"], unlogged["lr"]
 
 
-def _size_of(data: Any) -> int:
+def batch_size_of(data: Any) -> int:
     """The images in a batch: a pair, a dict of tensors, or detectron2's list of dicts."""
     items = list(data.values()) if isinstance(data, Mapping) else data
     if not isinstance(items, list | tuple) or not items:

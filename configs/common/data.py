@@ -12,6 +12,7 @@ dataloader.crop_ratio = None  # 0.875: resize to 256, then take the centre 224
 dataloader.interpolation = None  # bilinear
 dataloader.squash = None  # false
 dataloader.train_image_size = "${.image_size}"
+dataloader.pipeline = "cpu"  # or gpu: where training images are decoded and resized
 
 dataloader.train = L(build_data_loader)(
     dataset=L(ImageDataset)(
@@ -29,6 +30,7 @@ dataloader.train = L(build_data_loader)(
     batch_size=None,
     num_workers=None,
     seed="${oc.select:train.seed,null}",
+    pipeline="${..pipeline}",
     training=True,
 )
 

@@ -6,6 +6,7 @@ Python objects would take several times the memory, and every forked worker woul
 import hashlib
 import os
 from array import array
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
@@ -40,7 +41,11 @@ class Catalog:
     warnings: list[str] = field(default_factory=list)
     problems: dict[str, str] = field(default_factory=dict)  # why a split is unusable, by its name
     watched: dict[str, list[int]] = field(default_factory=dict)  # the `stamp` of all it came from
-    shards: list[str] = field(default_factory=list)  # tar files, if the images are in such
+    # Only for images in tar files:
+    shard_folder: str = ""
+    shards: dict[str, int] = field(default_factory=dict)  # the size of each
+    places: np.ndarray = field(default_factory=lambda: np.empty((0, 3)))  # shard, offset, size
+    checksums: np.ndarray = field(default_factory=lambda: np.empty(0))  # CRC-32; only in packs
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -82,6 +87,14 @@ def stamp(path: str) -> list[int]:
     return [max(status.st_mtime_ns, status.st_ctime_ns), status.st_size, status.st_ino]
 
 
+class _Group:
+    """The images of one class in one split."""
+
+    def __init__(self) -> None:
+        self.names = bytearray()
+        self.lengths, self.draws, self.places = array("I"), array("I"), array("q")
+
+
 class CatalogBuilder:
     """Collects images in any order of classes. Within a class, they keep the order given."""
 
@@ -90,10 +103,11 @@ class CatalogBuilder:
         self.warnings: list[str] = []
         self.problems: dict[str, str] = {}
         self.watched: dict[str, list[int]] = {}
-        self._groups: dict[tuple[int, str], tuple[bytearray, array, array]] = {}
+        self.shards: dict[str, int] = {}
+        self._groups: dict[tuple[int, str], _Group] = defaultdict(_Group)
 
     def __len__(self) -> int:
-        return sum(len(lengths) for _, lengths, _ in self._groups.values())
+        return sum(len(group.lengths) for group in self._groups.values())
 
     def classes(self, split: int) -> list[str]:
         return sorted(label for own, label in self._groups if own == split)
@@ -102,26 +116,28 @@ class CatalogBuilder:
         """Call it before reading `path`, so that a change made meanwhile is noticed."""
         self.watched.setdefault(path, stamp(path))
 
-    def add(self, names: Sequence[str], label: str, split: int = TRAIN) -> None:
+    def add(
+        self, names: Sequence[str], label: str, split: int = TRAIN, place: Sequence[int] = ()
+    ) -> None:
         if not names:
             return
-        empty = bytearray(), array("I"), array("I")
-        blob, lengths, draws = self._groups.setdefault((split, class_name(label)), empty)
+        group = self._groups[split, class_name(label)]
+        group.places.extend(place)
         for name in names:
             encoded = os.fsencode(name)
-            blob += encoded
-            lengths.append(len(encoded))
+            group.names += encoded
+            group.lengths.append(len(encoded))
             key = encoded if name.isascii() else os.fsencode(class_name(name))
-            draws.append(int.from_bytes(hashlib.blake2b(key, digest_size=4).digest(), "big"))
+            group.draws.append(int.from_bytes(hashlib.blake2b(key, digest_size=4).digest(), "big"))
 
     def build(self, layout: str) -> Catalog:
         keys = sorted(self._groups)
         groups = [self._groups[key] for key in keys]
         classes = sorted({label for _, label in keys})
         number = {label: index for index, label in enumerate(classes)}
-        sizes = [len(lengths) for _, lengths, _ in groups]
-        lengths = (length for _, group, _ in groups for length in group)
-        names = np.frombuffer(b"".join(blob for blob, _, _ in groups), np.uint8)
+        sizes = [len(group.lengths) for group in groups]
+        lengths = (length for group in groups for length in group.lengths)
+        names = np.frombuffer(b"".join(group.names for group in groups), np.uint8)
         digest = hashlib.sha256(repr((keys, sizes)).encode())
         digest.update(names.data)
         return Catalog(
@@ -133,8 +149,11 @@ class CatalogBuilder:
             np.fromiter(accumulate(lengths, initial=0), np.int64),
             np.repeat(np.array([number[label] for _, label in keys], np.int32), sizes),
             np.repeat(np.array([split for split, _ in keys], np.uint8), sizes),
-            np.frombuffer(b"".join(draws for _, _, draws in groups), np.uint32),
+            np.frombuffer(b"".join(group.draws for group in groups), np.uint32),
             self.warnings,
             self.problems,
             self.watched,
+            self.base,
+            self.shards,
+            np.frombuffer(b"".join(group.places for group in groups), np.int64).reshape(-1, 3),
         )

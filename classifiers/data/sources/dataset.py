@@ -8,10 +8,12 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from classifiers.data.images import read_file
+from classifiers.data.images import Picture, read_file
 from classifiers.data.labels import class_name, map_classes
 from classifiers.data.sources.catalog import SPLITS, TEST, TRAIN, VAL, Catalog, split_named
-from classifiers.data.sources.layouts import scan
+from classifiers.data.sources.index_cache import cached_scan
+from classifiers.data.sources.memory_cache import MemoryCache
+from classifiers.data.sources.shards import ShardReader
 from classifiers.data.sources.published import download_food101, is_food101
 from classifiers.data.sources.source import ImageSource
 from classifiers.data.transforms import Transform
@@ -38,7 +40,7 @@ def open_catalog(root: str | os.PathLike[str], download: bool = False) -> Catalo
         + " dataloader.train.dataset.download=true fetches it."
         * path.endswith("food-101"),
     )
-    catalog = scan(path)
+    catalog = cached_scan(path)
     for warning in catalog.warnings:
         _warn_once(warning)
     return catalog
@@ -59,6 +61,7 @@ class ImageDataset(ImageSource):
         classes: the names to number the labels by. By default, those of the training images.
         holdout: the share of an unsplit root that is kept for validation. By default, 0.2.
         download: fetch Food-101 into `root` if it is not there.
+        cache_mb: keep decoded images in memory, up to this many megabytes in each process.
     """
 
     def __init__(
@@ -69,6 +72,7 @@ class ImageDataset(ImageSource):
         classes: Sequence[str] | None = None,
         holdout: float | None = None,
         download: bool = False,
+        cache_mb: float = 0,
     ) -> None:
         self.root, self.transform = resolve_root(root), transform
         self.holdout = DEFAULT_HOLDOUT if holdout is None else holdout
@@ -84,6 +88,8 @@ class ImageDataset(ImageSource):
         self.classes = [class_name(str(name)) for name in classes]
         self.labels = map_classes(catalog.classes, self.classes, _distinct(labels))[labels]
         self._base = os.fsencode(os.path.join(catalog.base, ""))
+        self._shards = ShardReader(catalog) if catalog.shards else None
+        self.cache = MemoryCache(int(cache_mb * 1e6)) if cache_mb > 0 else None
 
     def __str__(self) -> str:
         part = "all of it" if self.split == "all" else f"split {self.split}"
@@ -99,13 +105,20 @@ class ImageDataset(ImageSource):
         return self.catalog.path(self.rows[index])
 
     def read(self, index: int) -> bytes:
+        if self._shards:
+            return self._shards.read(self.rows.item(index))
         return read_file(self._file(index))
+
+    def open(self, index: int) -> Picture:
+        return self.cache.get(index, super().open) if self.cache else super().open(index)
 
     def _file(self, index: int) -> bytes:
         name = self.catalog.name(self.rows.item(index))
         return name if name.startswith(b"/") else self._base + name
 
     def stored_size(self, index: int) -> int:
+        if self._shards:
+            return int(self.catalog.places[self.rows[index], 2])
         try:
             return os.path.getsize(self._file(index))
         except OSError:

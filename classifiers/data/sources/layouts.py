@@ -11,6 +11,7 @@ from classifiers.data.sources.published import (
     add_food101,
     is_food101,
 )
+from classifiers.data.sources.shards import add_shards, find_shards, open_pack
 from classifiers.data.sources.table import read_table
 from classifiers.data.sources.walk import IMAGE_SUFFIXES, Entries, list_folder
 from classifiers.errors import UserError, require
@@ -31,7 +32,12 @@ def scan(root: str) -> Catalog:
         return _scan_file(root)
     builder = CatalogBuilder(root)
     entries = _unwrap(builder)
-    if is_food101(builder.base):
+    if pack := open_pack(builder.base):
+        return pack
+    if shards := find_shards(builder, entries, find_splits(builder.base, entries)):
+        add_shards(builder, shards)
+        layout = "WebDataset shards"
+    elif is_food101(builder.base):
         add_food101(builder)
         layout = "Food-101 layout"
     elif os.path.isdir(images := os.path.join(builder.base, KAGGLE_IMAGES)):
@@ -49,6 +55,10 @@ def _scan_file(file: str) -> Catalog:
     for suffixes, advice in _NOT_TABLES.items():
         require(not file.lower().endswith(suffixes), f"{file} {advice}")
     builder = CatalogBuilder(os.path.dirname(file))
+    if file.endswith(".tar"):
+        add_shards(builder, {os.path.basename(file): TRAIN})
+        require(len(builder), f"{file} holds no images.")
+        return builder.build("a WebDataset shard")
     builder.watch(file)
     add_table(builder, read_table(file), by_name=False)
     require(len(builder), f"{file} lists no labelled images.")

@@ -1,0 +1,128 @@
+"""`benchmark-train`: our step from disk and on a batch that is already there, and two peers."""
+
+import copy
+import logging
+from collections.abc import Callable, Generator, Sequence
+from itertools import count, repeat
+from typing import Any
+
+import timm.data
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+from classifiers.benchmark import loaders
+from classifiers.benchmark.loader_report import workload_of
+from classifiers.benchmark.loaders import Workload
+from classifiers.benchmark.timing import Contender, race
+from classifiers.config import build
+from classifiers.data import TrainLoader
+from classifiers.device import Precision
+from classifiers.engine.job import Job, prepare_job, read_config
+from classifiers.engine.launch import Rank
+from classifiers.engine.models import network_of
+from classifiers.engine.train import assemble, build_trainer
+from classifiers.engine.trainer import batch_size_of
+
+logger = logging.getLogger(__name__)
+_COMPUTE_BOUND = 0.9  # of the ceiling
+
+
+def compare_training(
+    config_file: str, overrides: Sequence[str], rounds: int, seconds: float
+) -> dict[str, Any]:
+    """Runs in one process, and writes nothing to the recipe's output folder."""
+    job = prepare_job(read_config(config_file, overrides), Rank())
+    job.cfg.optimizer.lr = 0.0  # the same work, and nothing can diverge
+    loader, _, model, _ = assemble(job, None)
+    logger.info(f"Device:     {job.device}, {job.precision}")
+    batch = next(iter(loader))
+    contenders = {
+        "native": _ours(job, copy.deepcopy(model), loader),
+        "synthetic": _ours(job, copy.deepcopy(model), repeat(batch)),
+    }
+    if work := workload_of(loader, job.device):
+        network, fp32 = network_of(model), Precision(job.device)
+        plain = copy.deepcopy(network).to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+        tuned = job.device.place(copy.deepcopy(network), channels_last=True)
+        contenders["plain"] = _loop(job, plain, fp32, work, loaders.usual_loader)
+        contenders["timm"] = _loop(
+            job, tuned, job.precision, work, _timm_loader, torch.channels_last
+        )
+    speeds = race(contenders, job.device, rounds, seconds)
+
+    ours = speeds["native"].median
+    logger.info(f"{'':10}{'images/s (spread)':>28}{'native over this':>18}")
+    for name, speed in speeds.items():
+        logger.info(f"{name:10}{speed!s:>28}{ours / speed.median:>18.2f}")
+    share = ours / speeds["synthetic"].median
+    bound = "compute" if share >= _COMPUTE_BOUND else "data"
+    logger.info(f"Training from disk reaches {share:.0%} of the ceiling: it is bound by {bound}.")
+    results = {name: speed.as_json() for name, speed in speeds.items()}
+    results["native"] |= {"share_of_ceiling": share, "bound_by": bound}
+    return results
+
+
+def _ours(job: Job, model: nn.Module, loader: Any) -> Contender:
+    trainer, average = build_trainer(job, model, loader, 0, None)
+    size = batch_size_of(next(iter(loader)))
+
+    def start(seed: int) -> Generator[int, None, None]:
+        if isinstance(loader, TrainLoader):
+            loader.seek(1000 * seed)
+        with trainer.reading():
+            for step in count(1):
+                trainer.run_step()
+                if average and step % job.options.ema.period == 0:
+                    average.update(trainer.net)
+                if step % job.options.log_period == 0:
+                    trainer.take_losses()
+                yield size
+
+    return Contender(start, prefetch=3)
+
+
+def _loop(
+    job: Job,
+    network: nn.Module,
+    precision: Precision,
+    work: Workload,
+    make_loader: Callable[[Workload, int], Any],
+    layout: torch.memory_format = torch.contiguous_format,
+) -> Contender:
+    """The loop of the tutorials."""
+    optimizer = build(job.cfg.optimizer, params=network.train().parameters())
+    scaler, device = precision.scaler(), job.device.torch
+
+    def start(seed: int) -> Generator[int, None, None]:
+        for images, labels in make_loader(work, seed):
+            images = images.to(device, non_blocking=True, memory_format=layout)
+            with precision.autocast():
+                loss = F.cross_entropy(network(images), labels.to(device, non_blocking=True))
+            optimizer.zero_grad()
+            scaler.scale(loss).backward()
+            scaler.step(optimizer)
+            scaler.update()
+            yield len(images)
+
+    return Contender(start, **loaders.worker_pacing(work.workers))
+
+
+def _timm_loader(work: Workload, seed: int) -> Any:
+    torch.manual_seed(seed)
+    ours, crop = work.transform, work.crop
+    return timm.data.create_loader(
+        loaders.pillow_dataset(work, length=max(len(work.dataset), 1 << 20)),
+        (3, ours.size, ours.size),
+        work.batch_size,
+        is_training=True,
+        scale=crop["scale"],
+        ratio=crop["ratio"],
+        hflip=ours.flip,
+        color_jitter=None,
+        interpolation=ours.interpolation,
+        num_workers=work.workers,
+        persistent_workers=False,
+        pin_memory=work.device.is_gpu,
+        device=work.device.torch,
+    )

@@ -1,0 +1,34 @@
+"""Packs a dataset into tar shards with an index. The pack goes wherever a dataset root goes."""
+
+from __future__ import annotations
+
+import argparse
+
+from classifiers.cli import positive
+from classifiers.errors import require
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("source", metavar="SRC", help="the dataset")
+    add("target", metavar="DST", help="a new or empty folder")
+    add("--short-side", type=positive, metavar="N", help="shrink larger images to this")
+    add("--raw", action="store_true", help="store pixels, which need no decoding")
+    add("--quality", type=positive, default=90, metavar="Q", help="of shrunk JPEGs (default: 90)")
+    add("--shard-mb", type=positive, default=1024, metavar="N", help="default: 1024")
+    add("-j", "--workers", type=positive, metavar="N", help="default: the cores available")
+
+
+def run(args: argparse.Namespace) -> None:
+    require(args.quality <= 100, "--quality must be from 1 to 100.")
+    from classifiers.data.pack import pack_dataset
+    from classifiers.device import default_workers
+    from classifiers.logs import log_to_console
+
+    form = args.short_side, args.raw, args.quality, args.shard_mb << 20
+    with log_to_console():
+        pack = pack_dataset(args.source, args.target, *form, args.workers or default_workers())
+    size = f"{sum(pack.shards.values()) / 1e6:,.1f} MB in {len(pack.shards)} shards"
+    print(
+        f"Packed {len(pack):,} images of {len(pack.classes):,} classes into {args.target}: {size}"
+    )

@@ -1,0 +1,101 @@
+"""The `gpu` pipeline: the host reads files, and the device decodes, crops, resizes and mirrors.
+
+Nothing here names a kind of device, so the same code runs on a CPU.
+"""
+
+import random
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch.nn import functional as F
+from torchvision.io import ImageReadMode, decode_jpeg
+
+from classifiers.data.batch import Batch
+from classifiers.data.images import Picture
+from classifiers.data.images.picture import ORIENTATIONS, JpegPicture, Region
+from classifiers.data.images.render import stored_box
+from classifiers.data.threaded import Job, Slots
+from classifiers.data.transforms import Transform
+from classifiers.device import Device
+
+_PIXELS_A_CALL = 128_000_000  # bounds the device memory that whole decoded images take
+
+
+@dataclass
+class _Sample:
+    picture: Picture
+    region: Region
+    flip: bool
+    rng: random.Random
+    pixels: torch.Tensor | None = None  # of the region, 3 x h x w, if the host decoded it
+
+
+def device_job(slots: Slots, transform: Transform, size: int, device: Device) -> Job[Batch]:
+    samples: dict[int, _Sample] = {}
+
+    def load(slot: int, on_host: bool = device.jpeg_decoder is None) -> None:
+        def prepare(index: int) -> None:
+            picture, rng = slots.source.open(index), random.Random(slots.step.seeds[slot])
+            crop = transform.crop(*picture.size, rng)
+            left, top, right, bottom = map(round, stored_box(picture, crop.box))
+            left, top = min(left, picture.width - 1), min(top, picture.height - 1)
+            sample = _Sample(
+                picture, (left, top, max(right, left + 1), max(bottom, top + 1)), crop.flip, rng
+            )
+            if on_host or type(picture) is not JpegPicture:
+                pixels = np.array(picture.region(sample.region, 1))
+                sample.pixels = torch.from_numpy(pixels).permute(2, 0, 1)
+            samples[slot] = sample
+
+        slots.fill(slot, prepare)
+
+    def finish() -> Batch:
+        shape = (len(slots.indices), 3, size, size)
+        images = torch.empty(shape, dtype=torch.uint8, device=device.torch)
+        for group in _groups({slot: s for slot, s in sorted(samples.items()) if s.pixels is None}):
+            for slot, whole in zip(
+                group, _decode([samples[slot].picture for slot in group], device)
+            ):
+                if whole is None:
+                    del samples[slot]
+                    load(slot, on_host=True)
+                else:
+                    left, top, right, bottom = (sample := samples.pop(slot)).region
+                    images[slot] = _draw(sample, whole[:, top:bottom, left:right], transform, size)
+        for slot, sample in samples.items():
+            images[slot] = _draw(sample, device.upload(sample.pixels), transform, size)
+        return slots.batch(images)
+
+    return load, len(slots.indices), finish
+
+
+def _groups(samples: dict[int, _Sample]) -> list[list[int]]:
+    groups: dict[int, list[int]] = {}
+    pixels = 0
+    for slot, sample in samples.items():
+        pixels += sample.picture.width * sample.picture.height
+        groups.setdefault(pixels // _PIXELS_A_CALL, []).append(slot)
+    return list(groups.values())
+
+
+def _decode(pictures: list, device: Device) -> list[torch.Tensor | None]:
+    """None for each image that the device's decoder rejects. One spoils its whole call."""
+    data = [torch.frombuffer(bytearray(picture.data), dtype=torch.uint8) for picture in pictures]
+    try:
+        return list(decode_jpeg(data, ImageReadMode.RGB, device.jpeg_decoder))
+    except RuntimeError:
+        if len(pictures) == 1:
+            return [None]
+    half = len(pictures) // 2
+    return _decode(pictures[:half], device) + _decode(pictures[half:], device)
+
+
+def _draw(sample: _Sample, pixels: torch.Tensor, transform: Transform, size: int) -> torch.Tensor:
+    image = F.interpolate(pixels[None].float(), size, mode=transform.interpolation, antialias=True)
+    image = image[0].clamp_(0, 255).round_().to(torch.uint8)
+    transpose, mirror, upend = ORIENTATIONS[sample.picture.orientation]
+    image = image.transpose(1, 2) if transpose else image
+    if axes := [1] * upend + [2] * (mirror != sample.flip):
+        image = image.flip(axes)
+    return transform.augment(image.contiguous(), sample.rng) if transform.augments else image

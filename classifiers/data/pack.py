@@ -1,0 +1,170 @@
+"""Writing a dataset as tar shards in WebDataset's layout, with an index beside them."""
+
+import contextlib
+import dataclasses
+import fcntl
+import io
+import json
+import logging
+import os
+import shutil
+import tarfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+from PIL import Image
+from tqdm import tqdm
+
+from classifiers.data.images import open_picture
+from classifiers.data.images.render import scaled
+from classifiers.data.sampler import scramble
+from classifiers.data.sources import ImageDataset
+from classifiers.data.sources.catalog import SPLITS, Catalog
+from classifiers.data.sources.index_file import write_index
+from classifiers.data.sources.shards import INDEX_NAME, OWNER, STAGING_NAME
+from classifiers.data.threaded import map_in_threads
+from classifiers.errors import UserError, require
+from classifiers.files import explain_write_errors, sync_folder
+
+logger = logging.getLogger(__name__)
+_SUFFIXES = {b"\xff\xd8": "jpg", b"\x89P": "png", b"P6": "ppm", b"RI": "webp"}
+
+
+def pack_dataset(
+    source: str,
+    target: str,
+    short_side: int | None = None,
+    raw: bool = False,
+    quality: int = 90,
+    shard_bytes: int = 1 << 30,
+    workers: int = 1,
+) -> Catalog:
+    """Unreadable images go in as they are, so that the pack counts them as the source does."""
+    dataset, folder = ImageDataset(source, "all"), Path(target).expanduser()
+    catalog = dataset.catalog
+    require(
+        not folder.resolve().is_relative_to(Path(dataset.root).resolve()),
+        f"{folder} is inside the dataset, where it would be taken for a class. Choose another place.",
+    )
+    # Shuffled within each split, for readers that stream the shards.
+    order = np.lexsort((scramble(np.arange(len(catalog))), catalog.splits)).tolist()
+    places, checksums = np.zeros((len(order), 3), np.int64), np.zeros(len(order), np.uint32)
+
+    def encode(position: int) -> tuple[bytes, str | None]:
+        return _encode(dataset, order[position], short_side, raw, quality)
+
+    with explain_write_errors(folder), _staging(folder) as staging:
+        with contextlib.closing(_Shards(staging, shard_bytes)) as shards:
+            encoded = zip(order, map_in_threads(encode, len(order), workers))
+            for row, (data, fault) in tqdm(
+                encoded, "packing", len(order), leave=False, unit=" images"
+            ):
+                name, label = os.fsdecode(catalog.name(row)), int(dataset.labels[row])
+                if fault:
+                    logger.warning(f"Unreadable image {dataset.path(row)}: {fault}")
+                suffix = _SUFFIXES.get(data[:2]) or Path(name).suffix[1:].lower() or "img"
+                shards.begin_sample("all" if catalog.is_unsplit else SPLITS[catalog.splits[row]])
+                facts = {"path": name, "class": dataset.classes[label]}
+                shards.add(f"{row:09d}.cls", b"%d" % label)
+                shards.add(f"{row:09d}.json", json.dumps(facts).encode())
+                places[row] = shards.add(f"{row:09d}.{'bad' if fault else suffix}", data)
+                checksums[row] = zlib.crc32(data)
+        form = "raw " * raw + "pack" + (f" at short side {short_side}" if short_side else "")
+        packed = dataclasses.replace(
+            catalog,
+            layout=f"a {form}",
+            warnings=[],
+            watched={},
+            shard_folder="",
+            shards=shards.sizes,
+            places=places,
+            checksums=checksums,
+        )
+        for name in shards.sizes:
+            os.replace(staging / name, folder / name)
+        sync_folder(folder)
+        write_index(folder / INDEX_NAME, packed)
+    return packed
+
+
+def _encode(
+    dataset: ImageDataset, row: int, short_side: int | None, raw: bool, quality: int
+) -> tuple[bytes, str | None]:
+    """The bytes to store, and why the image is unreadable if it is."""
+    data = b""
+    try:
+        picture = open_picture(data := dataset.read(row))
+        factor = short_side / min(picture.size) if short_side else 1
+        if factor >= 1 and not raw:
+            return data, None
+        pixels = scaled(picture, factor, "bicubic") if factor < 1 else picture.upright()
+        form = dict(format="PPM") if raw else dict(format="JPEG", quality=quality)
+        Image.fromarray(pixels).save(stream := io.BytesIO(), **form)  # type: ignore[arg-type]
+    except OSError as error:
+        return data, str(error)
+    return stream.getvalue(), None
+
+
+@contextlib.contextmanager
+def _staging(folder: Path) -> Iterator[Path]:
+    """A hidden folder for the shards. It marks the pack as unfinished, and so safe to redo."""
+    staging = folder / STAGING_NAME
+    unfinished = staging.is_dir() and not (folder / INDEX_NAME).exists()
+    require(
+        unfinished or not folder.exists() or (folder.is_dir() and not any(folder.iterdir())),
+        f"{folder} already exists. Remove it, or choose a new or empty folder.",
+    )
+    staging.mkdir(parents=True, exist_ok=True)
+    with open(staging / "lock", "w") as lock:
+        try:
+            fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except (BlockingIOError, PermissionError):
+            raise UserError(f"Another process is packing into {folder}.") from None
+        except OSError:  # a file system without locks
+            pass
+        for split in (*SPLITS, "all"):
+            for leftover in folder.glob(f"{split}-{'[0-9]' * 6}.tar"):
+                leftover.unlink()
+        try:
+            yield staging
+        finally:
+            for shard in staging.glob("*.tar"):
+                shard.unlink()
+    shutil.rmtree(staging)
+
+
+class _Shards:
+    """Writes tar files by hand, to know where each member lies."""
+
+    def __init__(self, folder: Path, limit: int) -> None:
+        self.folder, self.limit = folder, limit
+        self.sizes: dict[str, int] = {}
+        self._file: IO[bytes] = io.BytesIO()
+        self._split = self._name = ""
+
+    def begin_sample(self, split: str) -> None:
+        if split != self._split or self._file.tell() >= self.limit:
+            self.close()
+            number = sum(name.startswith(f"{split}-") for name in self.sizes)
+            self._split, self._name = split, f"{split}-{number:06d}.tar"
+            self._file = open(self.folder / self._name, "wb")  # noqa: SIM115
+
+    def add(self, name: str, data: bytes) -> tuple[int, int, int]:
+        """Returns the shard's number, and the offset and size of the data."""
+        member = tarfile.TarInfo(name)
+        member.size, member.uname = len(data), OWNER
+        self._file.write(member.tobuf())
+        offset = self._file.tell()
+        self._file.writelines([data, bytes(-len(data) % tarfile.BLOCKSIZE)])
+        return len(self.sizes), offset, len(data)
+
+    def close(self) -> None:
+        if self._name and not self._file.closed:
+            with self._file as file:
+                file.write(bytes(2 * tarfile.BLOCKSIZE))
+                file.flush()
+                os.fsync(file.fileno())
+                self.sizes[self._name] = file.tell()

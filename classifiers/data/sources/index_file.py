@@ -1,0 +1,97 @@
+"""A catalog in one file, memory-mapped, so that all processes of a machine share one copy.
+
+The layout: a line with the format version, a line of JSON, the arrays (each at a multiple of
+eight bytes, little-endian), and the CRC-32 of all that.
+"""
+
+import dataclasses
+import json
+import mmap
+import os
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from classifiers.data.sources.catalog import SPLITS, Catalog
+from classifiers.errors import UserError
+from classifiers.files import atomic_write
+
+FORMAT_VERSION = 1
+_MAGIC = b"classifiers index, format "
+_ARRAYS = {"names": "u1", "bounds": "<i8", "labels": "<i4", "splits": "u1", "draws": "<u4"}
+_ARRAYS |= {"places": "<i8", "checksums": "<u4"}
+
+
+class BadIndex(UserError):
+    pass
+
+
+def write_index(path: Path, catalog: Catalog) -> None:
+    with atomic_write(path) as file:
+        checksum = 0
+        for piece in _pieces(catalog):
+            file.write(piece)
+            checksum = zlib.crc32(piece, checksum)
+        file.write(checksum.to_bytes(4, "little"))
+
+
+def _pieces(catalog: Catalog) -> Iterator[bytes | memoryview]:
+    header = {field.name: getattr(catalog, field.name) for field in dataclasses.fields(catalog)}
+    arrays = [np.ascontiguousarray(header[name], kind).ravel() for name, kind in _ARRAYS.items()]
+    header |= {name: len(array) for name, array in zip(_ARRAYS, arrays)}
+    text = b"%s%d\n%s\n" % (_MAGIC, FORMAT_VERSION, json.dumps(header).encode())
+    for piece in (memoryview(text), *(array.data for array in arrays)):
+        yield piece
+        yield bytes(-piece.nbytes % 8)
+
+
+def read_index(path: Path) -> Catalog:
+    try:
+        with open(path, "rb") as file:
+            data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        version = int(data.readline().removeprefix(_MAGIC))
+        if zlib.crc32(memoryview(data)[:-4]) != int.from_bytes(data[-4:], "little"):
+            raise ValueError("wrong checksum")
+        catalog = _parse(data) if version <= FORMAT_VERSION else None
+    except (OSError, ValueError, TypeError, LookupError, OverflowError, RecursionError) as error:
+        raise BadIndex(f"{path} is damaged ({str(error)[:80]}). Pack or copy it again.") from error
+    if catalog is None:
+        raise BadIndex(f"{path} has format {version}, from a later release. Upgrade classifiers.")
+    return catalog
+
+
+def _parse(data: mmap.mmap) -> Catalog:
+    header = json.loads(data.readline())
+    offset = data.tell()
+    for name, kind in _ARRAYS.items():
+        offset += -offset % 8
+        header[name] = np.frombuffer(data, kind, header[name], offset)
+        offset += header[name].nbytes
+    header["places"] = header["places"].reshape(-1, 3)
+    catalog = Catalog(**header)
+    if not _is_consistent(catalog):
+        raise ValueError("its parts do not agree")
+    return catalog
+
+
+def _is_consistent(catalog: Catalog) -> bool:
+    """A checksum proves nothing about a file that was made wrong."""
+    count, places, shards = len(catalog), catalog.places, catalog.shards
+    collections = (catalog.classes, catalog.warnings, shards, catalog.problems, catalog.watched)
+    if list(map(type, collections)) != [list, list, dict, dict, dict]:
+        return False
+    texts = [catalog.layout, catalog.base, catalog.fingerprint, catalog.shard_folder]
+    sizes = np.array(list(shards.values()), np.int64)
+    return bool(
+        all(isinstance(text, str) for text in (*texts, *catalog.classes))
+        and len(catalog.splits) == len(catalog.draws) == len(catalog.bounds) - 1 == count > 0
+        and len(places) == (count if shards else 0)
+        and len(catalog.checksums) in (0, count)
+        and 0 <= catalog.labels.min() <= catalog.labels.max() < len(catalog.classes)
+        and catalog.splits.max() < len(SPLITS)
+        and not any(os.path.isabs(name) or ".." in name.split("/") for name in shards)
+        and (places >= 0).all()
+        and (places[:, 2] <= sizes[places[:, 0]] - places[:, 1]).all()
+    )

@@ -1,0 +1,56 @@
+"""Keeps decoded images in memory, up to a limit. It never changes a pixel of any sample."""
+
+import threading
+from collections.abc import Callable
+
+import numpy as np
+
+from classifiers.data.images.picture import DecodedPicture, JpegPicture, Picture, Region
+
+_OVERHEAD = 1000  # bytes of Python objects for each thing kept
+
+
+class MemoryCache:
+    """First come, first kept. Under shuffling, evicting would gain nothing."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit, self.used = limit, 0
+        self._pictures: dict[int, Picture] = {}
+        self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[type, tuple[int]]:
+        return MemoryCache, (self.limit,)
+
+    def reserve(self, size: int) -> bool:
+        with self._lock:
+            fits = self.used + size + _OVERHEAD <= self.limit
+            self.used += (size + _OVERHEAD) * fits
+            return fits
+
+    def get(self, index: int, open_picture: Callable[[int], Picture]) -> Picture:
+        if (picture := self._pictures.get(index)) is not None:
+            return picture
+        picture = open_picture(index)
+        if isinstance(picture, JpegPicture) and self.reserve(len(picture.data)):
+            picture = self._pictures[index] = _KeptJpeg(picture, self)
+        elif isinstance(picture, DecodedPicture) and self.reserve(picture.pixels.nbytes):
+            self._pictures[index] = picture
+        return picture
+
+
+class _KeptJpeg(JpegPicture):
+    """Keeps the whole picture at each reduction that a crop asks for."""
+
+    def __init__(self, picture: JpegPicture, cache: MemoryCache) -> None:
+        super().__init__(picture.data, picture.header)
+        self._plain, self._cache = picture, cache
+        self._frames: dict[int, np.ndarray] = {}
+
+    def region(self, region: Region, reduction: int) -> np.ndarray:
+        if reduction not in self._frames:
+            size = 3 * -(-self.width // reduction) * -(-self.height // reduction)
+            if not self._cache.reserve(size):
+                return self._plain.region(region, reduction)
+            self._frames[reduction] = self._plain.whole(reduction).copy()
+        left, top, right, bottom = region
+        return self._frames[reduction][top:bottom, left:right]

@@ -1,0 +1,111 @@
+"""That the benchmarks run and add up. No test asserts a speed."""
+
+import json
+
+import pytest
+
+from classifiers.benchmark import timing
+from classifiers.device import CPU
+from classifiers.engine.trainer import Trainer
+from tests.helpers import TINY, succeeds, write_photos
+
+BRIEF = ["--rounds", 1, "--seconds", 0]
+
+
+def test_only_the_steady_state_counts(monkeypatch):
+    clock = [0.0]
+    monkeypatch.setattr(timing.time, "perf_counter", lambda: clock[0])
+
+    def start(seed):
+        clock[0] += 100  # starting up
+        yield from [8] * 4  # prefetched
+        while True:
+            clock[0] += 2
+            yield from [8, 8]  # two workers finish together
+
+    speeds = timing.race({"only": timing.Contender(start, prefetch=4, burst=2)}, CPU, 2, seconds=5)
+    assert speeds["only"].rounds == [8, 8]
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_the_loader_benchmark_on_a_tiny_dataset(tmp_path, workers):
+    root = write_photos(tmp_path / "data", count=2)
+    arguments = [
+        "--data",
+        root,
+        "-j",
+        workers,
+        "-b",
+        6,
+        "--accimage",
+        "--json",
+        tmp_path / "a.json",
+    ]
+    output = succeeds("benchmark-loader", *arguments, *BRIEF)
+    results = json.loads((tmp_path / "a.json").read_text())
+    assert results.keys() >= {"native", "torchvision", "torchvision-v2"}
+    for figures in results.values():
+        rate = figures["images_per_second"]
+        assert (figures["ms_per_batch"], figures["minutes_per_dataset"]) == pytest.approx(
+            (6000 / rate, 4 / rate / 60)
+        )
+    for words in (
+        "minutes/dataset",
+        "ms/batch",
+        "ms/image",
+        "images/s",
+        "accimage is not installed",
+    ):
+        assert words in output
+
+
+def test_a_recipes_loader_with_a_sweep_and_a_pack(digits, tmp_path):
+    succeeds("pack", digits, tmp_path / "raw", "--raw")
+    arguments = [
+        "--config-file",
+        "demo",
+        f"dataloader.train.dataset.root={digits}",
+        "-j",
+        0,
+        "--sweep",
+        "--gil",
+    ]
+    succeeds(
+        "benchmark-loader",
+        *arguments,
+        "--pack",
+        tmp_path / "raw",
+        "--json",
+        tmp_path / "a.json",
+        *BRIEF,
+    )
+    results = json.loads((tmp_path / "a.json").read_text())
+    assert (
+        f"native -j {results['native']['recommended_workers']}" in results
+        and "native raw" in results
+    )
+    assert 0 < results["native"]["gil_share"] < 1
+
+
+def test_the_training_benchmark(digits, tmp_path):
+    places = [f"dataloader.train.dataset.root={digits}", f"train.output_dir={tmp_path}/unused"]
+    output = succeeds(
+        "benchmark-train", "--config-file", TINY, *places, "--json", tmp_path / "a.json", *BRIEF
+    )
+    results = json.loads((tmp_path / "a.json").read_text())
+    assert list(results) == ["native", "synthetic", "plain", "timm"]
+    assert (
+        f"bound by {results['native']['bound_by']}" in output and not (tmp_path / "unused").exists()
+    )
+
+
+def test_training_warns_once_when_it_mostly_waits(run, monkeypatch):
+    step = Trainer.run_step
+
+    def starved(trainer):
+        step(trainer)
+        trainer.meter.seconds += 100
+        trainer.meter.data_seconds += 90
+
+    monkeypatch.setattr(Trainer, "run_step", starved)
+    assert run.train("train.max_iter=80").output.count("waits for data 90% of the time") == 1
