@@ -1,5 +1,8 @@
 """A small network on CIFAR-10 from scratch, sized to minutes on two cores."""
 
+from detectron2.config import LazyCall as L
+from fvcore.common.param_scheduler import LinearParamScheduler
+
 from .common.data import dataloader
 from .common.model import model
 from .common.optim import SGD as optimizer
@@ -11,7 +14,7 @@ model.label_smoothing = 0.1
 
 dataloader.train.dataset.root = "${oc.env:DETECTRON2_DATASETS,datasets}/cifar10"
 dataloader.train.dataset.transform.scale = None
-dataloader.train.dataset.transform.shift = 3
+dataloader.train.dataset.transform.shift = 2
 dataloader.train.total_batch_size = 64
 dataloader.image_size = 32
 dataloader.crop_ratio = 1.0
@@ -21,9 +24,10 @@ optimizer.nesterov = True
 optimizer.weight_decay = 2e-3
 optimizer.params.weight_decay_norm = 0.0
 
+lr_multiplier.scheduler = L(LinearParamScheduler)(start_value=1.0, end_value=0.0)
 lr_multiplier.warmup_epochs = 2
 
-train.epochs = 20
-train.channels_last = True  # a third faster for this network, on a CPU too
+train.epochs = 22
+train.channels_last = True  # faster for this network, on a CPU too
 train.log_period = 100
 train.output_dir = "output/cifar10"

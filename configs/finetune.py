@@ -12,11 +12,12 @@ from .common.train import train
 model.model.name = "timm/resnet50.a1_in1k"
 model.model.pretrained = True
 model.label_smoothing = 0.1
+model.freeze_batch_norm = True  # small batches give noisy statistics
 
 dataloader.train.dataset.transform.scale = (0.35, 1.0)
 dataloader.train.total_batch_size = None  # 16 to 128
 
-optimizer.lr = 5e-3  # of the new head
+optimizer.lr = 1e-2  # of the new head
 optimizer.params.backbone_lr_factor = 0.1
 
 train.epochs = None  # 5 to 30

@@ -65,7 +65,8 @@ class ClassificationNet(nn.Module):
             them out from the training labels.
         erasing: probability of blanking a random rectangle of each image.
         mixup, cutmix: the alpha of each, or 0. With both, each batch gets one of them.
-        freeze_backbone: train only the head, and keep the backbone's BatchNorm statistics.
+        freeze_backbone: train only the head. Implies `freeze_batch_norm`.
+        freeze_batch_norm: keep the BatchNorm statistics that came with the weights.
     """
 
     class_weights: torch.Tensor | None
@@ -81,6 +82,7 @@ class ClassificationNet(nn.Module):
         mixup: float = 0.0,
         cutmix: float = 0.0,
         freeze_backbone: bool = False,
+        freeze_batch_norm: bool = False,
     ) -> None:
         super().__init__()
         for name, value in (("label_smoothing", label_smoothing), ("erasing", erasing)):
@@ -93,7 +95,8 @@ class ClassificationNet(nn.Module):
         )
         self.model, self.normalize = model, Normalize(mean, std)
         self.label_smoothing, self.erasing = label_smoothing, erasing
-        self.mixup, self.cutmix, self.freeze_backbone = mixup, cutmix, freeze_backbone
+        self.mixup, self.cutmix = mixup, cutmix
+        self.freeze_batch_norm = freeze_batch_norm or freeze_backbone
         weights = None if class_weights is None else torch.tensor(list(class_weights)).float()
         self.register_buffer("class_weights", weights, persistent=False)
         if freeze_backbone:
@@ -110,7 +113,7 @@ class ClassificationNet(nn.Module):
 
     def train(self, mode: bool = True) -> "ClassificationNet":
         super().train(mode)
-        if self.freeze_backbone:
+        if self.freeze_batch_norm:
             for module in self.model.modules():
                 if getattr(module, "track_running_stats", False):
                     module.eval()

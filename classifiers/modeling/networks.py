@@ -17,7 +17,7 @@ TIMM = "timm/"
 _OWN = {"toynet": ToyNet, "smallresnet": SmallResNet}
 # Checkpoints record the options, and must not be able to make us read files or fetch anything.
 _FORBIDDEN_OPTIONS = ("pretrained", "weights", "checkpoint_path", "cache_dir")
-# torchvision's weights for these expect inputs from -1 to 1, and convert to that inside the network.
+# torchvision's weights for these take inputs from -1 to 1, which it converts to inside them.
 _INCEPTIONS = ("googlenet", "inception_v3")
 
 

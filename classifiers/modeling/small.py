@@ -40,7 +40,7 @@ class _Residual(nn.Sequential):
 def _convolution(inputs: int, outputs: int, pool: bool = False) -> nn.Sequential:
     # Pooling first leaves a quarter of the work for the normalisation.
     layers = [nn.Conv2d(inputs, outputs, 3, padding=1, bias=False), *[nn.MaxPool2d(2)] * pool]
-    return nn.Sequential(*layers, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
+    return nn.Sequential(*layers, nn.BatchNorm2d(outputs), nn.GELU())
 
 
 class SmallResNet(nn.Module):
@@ -52,11 +52,14 @@ class SmallResNet(nn.Module):
         self.features = nn.Sequential(
             _convolution(3, width, pool=True),
             _convolution(width, 2 * width, pool=True),
-            _Residual(_convolution(2 * width, 2 * width), _convolution(2 * width, 2 * width)),
+            _Residual(_convolution(2 * width, 2 * width)),
             _convolution(2 * width, 4 * width, pool=True),
-            _Residual(_convolution(4 * width, 4 * width), _convolution(4 * width, 4 * width)),
+            _Residual(_convolution(4 * width, 4 * width)),
         )
         self.classifier = nn.Linear(4 * width, num_classes)
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
-        return self.classifier(self.features(images).mean((2, 3)))
+        # Brightness dominates a photograph. Raising its edges and colours speeds up a short run.
+        blurred = nn.functional.avg_pool2d(images, 3, 1, 1, count_include_pad=False)
+        images = 3 * (images - blurred) + 1.5 * blurred - blurred.mean(1, keepdim=True)
+        return self.classifier(self.features(images).amax((2, 3)) / 4)
