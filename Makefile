@@ -2,7 +2,7 @@ PYTHON := .conda/bin/python
 PROJECT := setup.py classifiers/data/images/_resize.c
 
 .DELETE_ON_ERROR:
-.PHONY: setup setup-ipex setup-dali demo test drills test-ipex test-dali test-accuracy lint
+.PHONY: setup setup-ipex setup-dali demo test drills test-ipex test-dali test-install test-accuracy lint
 
 setup: .conda/.installed
 setup-ipex: .conda-ipex/.installed
@@ -40,6 +40,9 @@ setup-dali: setup
 
 test-dali: setup-dali
 	$(PYTHON) -m pytest -q -m dali
+
+test-install: setup
+	$(PYTHON) -m pytest -q -n 2 -m install
 
 test-accuracy: setup
 	$(PYTHON) -m pytest -q -m hub

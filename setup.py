@@ -13,7 +13,7 @@ EXTRAS = {
     "dali": ["nvidia-dali-cuda120"],
     "ipex": ["intel-extension-for-pytorch==2.8.0"],
     "test": ["pytest", "pytest-xdist", "hypothesis", "psutil", "scikit-learn", "webdataset"],
-    "lint": ["ruff==0.14.*", "mypy==1.18.*", "types-PyYAML", "types-tqdm"],
+    "lint": ["ruff==0.14.*", "mypy==2.5.*", "types-PyYAML", "types-tqdm"],
 }
 
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from classifiers.config import get_config
     from classifiers.data import build_data_loader, read_image
+    from classifiers.deploy import Predictor
     from classifiers.evaluation import ClassificationAcc
     from classifiers.modeling import ClassificationNet
 
@@ -13,6 +14,7 @@ __version__ = "0.1.0"
 __all__ = [
     "ClassificationAcc",
     "ClassificationNet",
+    "Predictor",
     "build_data_loader",
     "get_config",
     "read_image",
@@ -22,6 +24,7 @@ __all__ = [
 _HOMES = {
     "ClassificationAcc": "evaluation",
     "ClassificationNet": "modeling",
+    "Predictor": "deploy",
     "build_data_loader": "data",
     "get_config": "config",
     "read_image": "data",

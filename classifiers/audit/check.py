@@ -119,7 +119,7 @@ class Audit:
         exact = len(found["exact_duplicates"])
         lines |= {
             "Unreadable": f"{len(self.reasons):,}",
-            "Duplicates": f"{len(self.groups):,} (pictures that occur more than once; {exact:,} as exact copies)",
+            "Duplicates": f"{len(self.groups):,} groups ({exact:,} of identical files)",
             "Leaks": f"{len(self.leaks):,} (in training, and in validation or test)",
             "Conflicts": f"{len(self.conflicts):,} (under more than one label)",
         }

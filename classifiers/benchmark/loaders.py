@@ -106,7 +106,7 @@ def worker_pacing(workers: int) -> dict[str, int]:
     return dict(prefetch=2 * workers, burst=max(workers, 1))
 
 
-def pillow_dataset(work: Workload, accimage: bool = False, length: int = 0) -> Dataset:
+def pillow_dataset(work: Workload, accimage: bool = False, length: int = 0) -> Any:
     def decode(index: int) -> Any:
         if accimage:
             return importlib.import_module("accimage").Image(work.dataset.path(index))

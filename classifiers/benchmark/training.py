@@ -119,7 +119,7 @@ def _timm_loader(work: Workload, seed: int) -> Any:
         scale=crop["scale"],
         ratio=crop["ratio"],
         hflip=ours.flip,
-        color_jitter=None,
+        color_jitter=0.0,
         interpolation=ours.interpolation,
         num_workers=work.workers,
         persistent_workers=False,

@@ -19,6 +19,9 @@ from classifiers.errors import UserError, require
 COMMANDS = {
     "train": "train, resume or evaluate a recipe",
     "check": "find what is wrong with a dataset",
+    "predict": "classify images with a checkpoint",
+    "export": "write a checkpoint as ONNX or torch.export",
+    "compare": "say whether one run is better than another",
     "pack": "write a dataset as tar shards",
     "benchmark-loader": "measure the loader beside its peers",
     "benchmark-train": "measure training, and whether data holds it up",
@@ -83,3 +86,18 @@ def add_timing_arguments(parser: argparse.ArgumentParser, seconds: float) -> Non
         help=f"least length of a turn (default: {seconds})",
     )
     add("--json", metavar="FILE", help="also write the figures here")
+
+
+def add_checkpoint_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("checkpoint", metavar="CHECKPOINT")
+    add("--ema", action="store_true", help="use the EMA weights instead of the live ones")
+    add("--config-file", metavar="FILE", help="needed only for a custom network or transform")
+    add(
+        "--set",
+        dest="overrides",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="an override of it",
+    )

@@ -33,7 +33,7 @@ def run(args: argparse.Namespace) -> None:
     for file in filter(None, [args.json, args.html]):
         require(
             not (file.exists() and file.resolve().is_relative_to(root)),
-            f"{file} is inside the dataset, where the check replaces nothing. Choose another place.",
+            f"{file} is inside the dataset, which the check never changes. Choose another place.",
         )
     page = args.html or (args.json or Path("output/check_dataset")).with_suffix(".html")
     if not (args.html or args.json) and page.resolve().is_relative_to(root):

@@ -36,9 +36,10 @@ def _plain(value: Any, is_target: bool = False) -> Any:
     if value is None or type(value) in (bool, int, float, str):
         return value
     if is_target and hasattr(value, "__qualname__"):
-        if value.__module__ not in (None, "builtins") and "<" not in value.__qualname__:
-            if not value.__module__.startswith("detectron2._cfg_loader"):
-                return _convert_target_to_string(value)
+        # What a config file defines has no module that could be imported.
+        in_config = (value.__module__ or "builtins").startswith(("builtins", "detectron2._cfg"))
+        if not in_config and "<" not in value.__qualname__:
+            return _convert_target_to_string(value)
         return f"{LIVE_PREFIX}{value.__qualname__}>"
     if isinstance(value, enum.Enum) or type(value).__name__ == "dtype":
         return f"{LIVE_PREFIX}{value}>"

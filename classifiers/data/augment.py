@@ -25,14 +25,15 @@ class Policy:
             name in ("trivial", "rand"), f"augment must be trivial, rand or null, not {name!r}."
         )
         require(0 <= magnitude <= 30, f"magnitude must be from 0 to 30, not {magnitude}.")
-        self.num_ops, self.magnitude = (1, None) if name == "trivial" else (num_ops, magnitude)
-        self._transform = v2.TrivialAugmentWide() if name == "trivial" else v2.RandAugment()
+        self.num_ops = 1 if name == "trivial" else num_ops
+        self.magnitude = None if name == "trivial" else magnitude
+        self._transform: Any = v2.TrivialAugmentWide() if name == "trivial" else v2.RandAugment()
 
     def draw(self, size: int, rng: random.Random) -> list[tuple[str, float]]:
         """The operations for one image, with their magnitudes."""
         chosen = []
         for _ in range(self.num_ops):
-            name, magnitudes, signed = rng.choice(_operations(type(self._transform), size))
+            name, magnitudes, signed = rng.choice(_operations(self._transform, size))
             amount = (
                 rng.choice(magnitudes) if self.magnitude is None else magnitudes[self.magnitude]
             )
@@ -51,7 +52,7 @@ class Policy:
         return torch.from_numpy(np.stack(work.split())) if on_host else work
 
 
-@functools.cache
+@functools.lru_cache(64)
 def _operations(policy: Any, size: int) -> list[tuple[str, list[float], bool]]:
     bins, operations = 31, []
     for name, (magnitudes, signed) in policy._AUGMENTATION_SPACE.items():

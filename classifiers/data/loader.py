@@ -49,7 +49,7 @@ class Loader:
     def _check(self, indices: list[int], failures: dict[int, str]) -> None:
         pass
 
-    def _load(self, steps: Iterable[Step]) -> Iterator[Any]:
+    def load(self, steps: Iterable[Step]) -> Iterator[Any]:
         pinned, workers = self.device.is_gpu, self.num_workers
         if transform := self.transform:
             buffers = BufferPool(pinned)
@@ -77,7 +77,7 @@ class EvalLoader(Loader):
         return len(self._steps())
 
     def __iter__(self) -> Iterator[Any]:
-        return self._load(self._steps())
+        return self.load(self._steps())
 
 
 class TrainLoader(Loader):
@@ -110,7 +110,7 @@ class TrainLoader(Loader):
         self._start, self._num_steps = step, num_steps
 
     def __iter__(self) -> Iterator[Any]:
-        return self._load(self.order.steps(self._start, comm.get_rank(), comm.get_world_size()))
+        return self.load(self.order.steps(self._start, comm.get_rank(), comm.get_world_size()))
 
     def _job(self, transform: Transform, step: Step, buffers: BufferPool) -> Job[Batch]:
         size = transform.size_at(step.number / self._num_steps if self._num_steps else 1)

@@ -47,7 +47,7 @@ def pack_dataset(
     catalog = dataset.catalog
     require(
         not folder.resolve().is_relative_to(Path(dataset.root).resolve()),
-        f"{folder} is inside the dataset, where it would be taken for a class. Choose another place.",
+        f"{folder} is inside the dataset, and would pass for a class. Choose another place.",
     )
     # Shuffled within each split, for readers that stream the shards.
     order = np.lexsort((scramble(np.arange(len(catalog))), catalog.splits)).tolist()

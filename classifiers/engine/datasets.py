@@ -1,8 +1,10 @@
 """Building the loaders of a config, with the keys it left open filled in."""
 
+import contextlib
 import os
 from typing import Any
 
+import numpy as np
 from omegaconf import DictConfig
 
 from classifiers.config import build
@@ -11,9 +13,9 @@ from classifiers.data import ImageDataset, build_data_loader
 from classifiers.data.labels import Relabelled, classes_of, fingerprint_of
 from classifiers.data.loader import Loader
 from classifiers.data.sources.catalog import Catalog
-from classifiers.data.sources.dataset import open_catalog, resolve_root
+from classifiers.data.sources.dataset import open_catalog, resolve_root, select_split
 from classifiers.device import Device
-from classifiers.errors import require, some_of
+from classifiers.errors import UserError, require, some_of
 
 
 def _our_dataset(cfg: DictConfig, which: str) -> DictConfig | None:
@@ -57,12 +59,12 @@ def describe_training_data(loader: Any) -> dict[str, Any]:
 
 
 def build_test_loader(
-    cfg: DictConfig, device: Device, classes: list[str] | None, trained_on: dict[str, Any]
+    cfg: DictConfig, device: Device, classes: list[str] | None, recorded: dict[str, Any]
 ) -> Any:
-    """Numbers the labels by `classes`. `trained_on` is from `describe_training_data`."""
+    """Numbers the labels by `classes`. `recorded` is from `describe_training_data`."""
     node = cfg.dataloader.test
     if test := _our_dataset(cfg, "test"):
-        _choose_split(test, _our_dataset(cfg, "train"), trained_on)
+        _choose_split(test, _our_dataset(cfg, "train"), recorded)
         if classes and test.get("classes") is None:
             return _placed(build(node, dataset=build(test, classes=classes)), device)
     loader = build(node)
@@ -77,21 +79,49 @@ def build_test_loader(
     return _placed(loader, device)
 
 
-def _choose_split(test: DictConfig, train: DictConfig | None, trained_on: dict[str, Any]) -> None:
+def _choose_split(test: DictConfig, train: DictConfig | None, recorded: dict[str, Any]) -> None:
     """An unsplit root gives its hold-out if it is the training data, and else all of itself."""
     catalog = _catalog(test)
-    is_recorded = "root" in trained_on and (
-        trained_on["catalog"] == catalog.fingerprint or _same_place(trained_on["root"], test.root)
-    )
+    is_recorded = _is_recorded(catalog, test.root, recorded)
     is_training_root = train is not None and _same_place(train.root, test.root)
     if test.get("holdout") is None:
         if is_recorded:
-            test.holdout = trained_on["holdout"]
+            test.holdout = recorded["holdout"]
         elif train and is_training_root:
             test.holdout = train.get("holdout")
     if test.get("split") is None:
         has_holdout = (is_recorded or is_training_root) and test.get("holdout") != 0
         test.split = "all" if catalog.is_unsplit and not has_holdout else "val"
+
+
+def _is_recorded(catalog: Catalog, root: str, recorded: dict[str, Any]) -> bool:
+    """The same list of images anywhere, or any list in the same place."""
+    if "root" not in recorded:
+        return False
+    return recorded["catalog"] == catalog.fingerprint or _same_place(recorded["root"], root)
+
+
+def trained_on(dataset: Any, recorded: dict[str, Any]) -> np.ndarray | None:
+    """A mask of the images that are in the recorded training data. None if that is not known."""
+    if not isinstance(dataset, ImageDataset) or "root" not in recorded:
+        return None
+    part = recorded["split"], recorded["holdout"]
+    with contextlib.suppress(UserError):  # the training split may be gone
+        if _is_recorded(dataset.catalog, dataset.root, recorded):
+            return select_split(dataset.catalog, *part)[1][dataset.rows]
+        if dataset.fingerprint() == recorded["fingerprint"]:
+            return np.ones(len(dataset), bool)
+        roots = [
+            os.path.dirname(r) if os.path.isfile(r) else r for r in (dataset.root, recorded["root"])
+        ]
+        if os.path.commonpath(roots) in roots:  # one lies inside the other
+            training = ImageDataset(recorded["root"], part[0], holdout=part[1])
+            position = {dataset.path(index): index for index in range(len(dataset))}
+            mask = np.zeros(len(dataset), bool)
+            paths = map(training.path, range(len(training)))
+            mask[[position[path] for path in paths if path in position]] = True
+            return mask
+    return None
 
 
 def classes_in_test_data(cfg: DictConfig) -> list[str] | None:

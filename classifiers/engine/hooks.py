@@ -16,12 +16,14 @@ from detectron2.utils.events import EventWriter, JSONWriter, TensorboardXWriter
 from classifiers.checkpoint import CheckpointStore
 from classifiers.data import TrainLoader
 from classifiers.device.distributed import gather_all, start_maximum
+from classifiers.engine.folder import RunFolder
 from classifiers.engine.inference import Tester
 from classifiers.engine.length import Length
 from classifiers.engine.progress import ProgressWriter
 from classifiers.engine.signals import Stopped, StopRequest
 from classifiers.engine.trainer import Meter, Trainer
 from classifiers.errors import require
+from classifiers.evaluation.report import write_report
 from classifiers.files import explain_write_errors
 from classifiers.solver import MovingAverage
 
@@ -138,7 +140,9 @@ class Evaluation(Hook):
         trainer.check_losses()
         trainer.check_weights()
         try:
-            results = self.tester(trainer.net, average and average.model, iteration=trainer.iter)
+            results = self.tester(
+                trainer.net, average.model if average else None, iteration=trainer.iter
+            )
         except Stopped as stop:
             raise _stop(stop, self.checkpoints, "hooks_pending") from None
         except Exception:
@@ -188,7 +192,8 @@ class Evaluation(Hook):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if state["metric"] == self.metric:
-            vars(self).update(state)
+            self.best, self.since_best = state["best"], state["since_best"]
+            self.best_iteration = state["best_iteration"]
 
 
 class Logging(Hook):
@@ -252,6 +257,20 @@ class Logging(Hook):
         for writer in self._writers:
             with contextlib.suppress(OSError):
                 writer.close()
+
+
+class Report(Hook):
+    """Comes before the final checkpoint, so that a finished run always has its report."""
+
+    def __init__(self, folder: RunFolder, tester: Tester | None) -> None:
+        self.folder, self.tester = folder, tester
+
+    def after_step(self) -> None:
+        if self.trainer.is_last and comm.is_main_process():
+            if self.tester:
+                self.tester.report(self.folder.read_metrics())
+            else:
+                write_report(self.folder.path, {}, self.folder.read_metrics(), None, None)
 
 
 class StopOnSignal(Hook):

@@ -13,13 +13,16 @@ from torch import nn
 from tqdm import tqdm
 
 from classifiers.config import build
-from classifiers.data import Batch, EvalLoader
+from classifiers.data import Batch, EvalLoader, ImageDataset
 from classifiers.device.distributed import copy_from_main, gather_all, start_maximum
+from classifiers.engine import datasets
 from classifiers.engine.job import Job
 from classifiers.engine.length import length_of
 from classifiers.engine.progress import shows_bars
 from classifiers.engine.signals import Stopped
 from classifiers.evaluation import ClassificationAcc, Predictions
+from classifiers.evaluation.metrics import details
+from classifiers.evaluation.report import write_report
 from classifiers.files import write_json
 
 logger = logging.getLogger(__name__)
@@ -27,13 +30,24 @@ _END = object()
 
 
 class Tester:
-    """Scores models on one loader. All ranks must call it together."""
+    """Scores models on one loader. All ranks must call it together.
 
-    def __init__(self, job: Job, loader: Any, classes: list[str] | None) -> None:
-        self.loader, self.classes, self.evaluator = loader, classes, job.cfg.dataloader.evaluator
+    `recorded` holds `class_names` and, for our own runs, `dataset`, as checkpoints do.
+    """
+
+    def __init__(self, job: Job, loader: Any, recorded: dict[str, Any]) -> None:
+        self.loader, self.dataset = loader, getattr(loader, "dataset", None)
+        self.classes, self.evaluator = recorded["class_names"], job.cfg.dataloader.evaluator
+        self.trained_on = datasets.trained_on(self.dataset, recorded.get("dataset", {}))
+        if self.trained_on is not None and self.trained_on.any():
+            logger.warning(
+                f"{self.trained_on.sum():,} of the {len(self.trained_on):,} images to score are "
+                "training images, so the scores will be too good."
+            )
         self.precision, self.folder, self.stop = job.test_precision, job.folder.path, job.stop
         self.predictions: Predictions | None = None
         self.results: dict[str, Any] = {}
+        self._written: dict[str, Any] = {}
         self._new_evaluator()  # so that a mistake in it shows before training
 
     def _new_evaluator(self) -> DatasetEvaluator:
@@ -90,20 +104,33 @@ class Tester:
         return _plain(evaluator.evaluate() or {})
 
     def _check_count(self) -> None:
-        expected = length_of(getattr(self.loader, "dataset", None))
+        expected = length_of(self.dataset)
         if (found := self.predictions) and expected not in (
             None,
             len(found) + len(found.unreadable),
         ):
             logger.warning(
-                f"The test loader gave {len(found):,} images from a dataset of {expected:,}, so the "
+                f"The test loader gave {len(found):,} images of {expected:,}, so the "
                 "scores are not the dataset's. classifiers.build_data_loader gives each image once."
             )
 
     def _write(self, facts: dict[str, Any]) -> None:
-        if self.predictions:
-            self.predictions.write(self.folder / "predictions.csv")
-        write_json(self.folder / "eval.json", self.results | facts)
+        self._written = self.results | facts | {"dataset": datasets.describe(self.loader)}
+        if isinstance(self.dataset, ImageDataset):
+            self._written["root"] = self.dataset.catalog.base
+        if found := self.predictions:
+            if self.trained_on is not None:
+                found.trained_on = self.trained_on[found.indices]
+                self._written["num_trained_on"] = int(found.trained_on.sum())
+            self._written |= details(found)
+            found.write(self.folder / "predictions.csv")
+        write_json(self.folder / "eval.json", self._written)
+
+    def report(self, metrics: list[dict[str, float]]) -> None:
+        """Writes the page for the latest evaluation."""
+        if comm.is_main_process():
+            page = write_report(self.folder, self._written, metrics, self.predictions, self.dataset)
+            logger.info(f"Report: {page}")
 
 
 def _plain(value: Any) -> Any:

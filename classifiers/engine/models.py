@@ -10,8 +10,9 @@ from omegaconf import DictConfig, OmegaConf
 from torch import nn
 
 from classifiers.checkpoint import read_checkpoint
-from classifiers.config import build
+from classifiers.config import build, dump_config
 from classifiers.config.nodes import calls
+from classifiers.config.save import LIVE_PREFIX
 from classifiers.data import EvalTransform
 from classifiers.data.labels import labels_of
 from classifiers.errors import UserError, require
@@ -91,6 +92,13 @@ def build_model(
         network.pretrained = False  # the download would only be overwritten
     if calls(cfg.model, ClassificationNet) and cfg.model.get("class_weights") == "balanced":
         cfg.model.class_weights = _balancing_weights(train_loader, num_classes)
+    if (
+        network
+        and not (weights or network.get("pretrained"))
+        and cfg.model.get("freeze_batch_norm")
+    ):
+        cfg.model.freeze_batch_norm = False
+        logger.info("model.freeze_batch_norm is off: random weights have no statistics to keep")
     model = build(cfg.model)
     require(isinstance(model, nn.Module), "`model` in the config must give a torch.nn.Module.")
     if weights:
@@ -155,7 +163,7 @@ def classes_of_weights(
         require(names, f"{network.name} has no ImageNet head to score. Fine-tune it first.")
         require(
             network.get("num_classes") in (None, len(names or ())),
-            "model.model.num_classes would replace the pretrained head with a random one. Unset it.",
+            "model.model.num_classes would replace the pretrained head. Set it to null.",
         )
         return names, None
     if not network:
@@ -168,7 +176,7 @@ def classes_of_weights(
     require(
         not in_data or outputs in (None, len(in_data)),
         f"{weights['origin']} has {outputs} outputs and no class names, but the dataset has "
-        f"{len(in_data or ())} classes, so they cannot be matched. Use the dataset it was made for.",
+        f"{len(in_data or ())} classes, so they cannot be matched. Use its own dataset.",
     )
     return in_data, outputs
 
@@ -179,6 +187,8 @@ def describe_model(cfg: DictConfig, model: nn.Module, *loaders: Any) -> dict[str
     if (node := named_network(cfg)) and calls(cfg.model, ClassificationNet):
         values: Any = OmegaConf.to_container(node, resolve=True)
         network = {key: values.get(key) for key in ("name", "num_classes", "image_size", "options")}
+        if LIVE_PREFIX in dump_config(DictConfig(network, flags={"allow_objects": True})):
+            network = None  # an option is an object, which only the config can make again
     train, test = (getattr(loader, "transform", None) for loader in loaders)
     if train and loaders[1] is None:  # nothing was evaluated: record what would have been used
         keys = {key: cfg.dataloader.get(key) for key in _LOADER_KEYS}

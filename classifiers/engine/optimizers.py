@@ -24,7 +24,9 @@ def build_optimizer(job: Job, model: nn.Module, batch: int | None) -> torch.opti
         logger.info(f"Learning rate {base:g} for a batch of {reference} is {node.lr:g} for {batch}")
     # torch.optim.AdamW would keep `betas` as a ListConfig.
     plain: Any = OmegaConf.to_container(node, resolve=True)
-    arguments = {key: value for key, value in plain.items() if isinstance(value, list)}
+    arguments: dict[str, Any] = {
+        key: value for key, value in plain.items() if isinstance(value, list)
+    }
     if not job.use_ipex:  # which fuses the update in its own way
         arguments |= job.precision.optimizer_options(target_of(node), node)
     params = node.get("params")

@@ -63,6 +63,6 @@ def check_data(saved: dict[str, Any], now: dict[str, Any], allow_changed_data: b
         )
         require(
             allow_changed_data,
-            f"{message} Restore it, or set train.allow_changed_data=true to go on with it as it is.",
+            f"{message} Restore it, or set train.allow_changed_data=true to go on anyway.",
         )
         logger.warning(f"{message} Going on with it as it is.")

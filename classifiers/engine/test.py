@@ -2,15 +2,18 @@
 
 import copy
 import logging
+import os
 from typing import Any
 
 from classifiers.device import ipex
 from classifiers.device.distributed import on_main
 from classifiers.engine import datasets, models
+from classifiers.engine.folder import RunFolder
 from classifiers.engine.inference import Tester
 from classifiers.engine.job import Job
 from classifiers.engine.signals import handling
 from classifiers.errors import UserError, require
+from classifiers.files import write_text
 from classifiers.modeling.weights import load_weights
 
 logger = logging.getLogger(__name__)
@@ -42,7 +45,18 @@ def do_test(job: Job, latest_of_run: bool = False) -> dict[str, Any]:
     facts = {key: recorded[key] for key in ("iteration",) if key in recorded}
     facts["weights"] = recorded.get("origin") or cfg.model.model.name
     with handling(job.stop):
-        return Tester(job, loader, classes)(*nets, **facts)
+        tester = Tester(job, loader, recorded | {"class_names": classes})
+        results = tester(*nets, **facts)
+        on_main(lambda: _describe_evaluation(job, tester, recorded))
+    return results
+
+
+def _describe_evaluation(job: Job, tester: Tester, recorded: dict[str, Any]) -> None:
+    if not job.folder.holds_run():
+        write_text(job.folder.path / "config.yaml", job.config_text)
+    is_ours = "iteration" in recorded
+    run = RunFolder(os.path.dirname(recorded["origin"])) if is_ours else None
+    tester.report(run.read_metrics(before=recorded["iteration"] + 1) if run else [])
 
 
 def _find_weights(job: Job, latest_of_run: bool) -> dict[str, Any] | None:

@@ -45,7 +45,7 @@ def do_train(job: Job, should_resume: bool = False, overwrite: bool = False) -> 
     checkpoints = hooks.Checkpoints(job.folder.checkpoints, length, period, facts, average)
     evaluation = None
     if test_loader is not None:
-        tester = Tester(job, test_loader, facts["class_names"])
+        tester = Tester(job, test_loader, facts)
         evaluation = hooks.Evaluation(
             tester, checkpoints, options.eval_period, options.best_metric, options.patience
         )
@@ -56,6 +56,7 @@ def do_train(job: Job, should_resume: bool = False, overwrite: bool = False) -> 
             evaluation,
             *build(options.hooks),
             hooks.Logging(job.folder.path, length, options.log_period),
+            hooks.Report(job.folder, evaluation.tester if evaluation else None),
             checkpoints,
             hooks.StopOnSignal(job.stop, checkpoints),
         ]
@@ -113,7 +114,7 @@ def assemble(job: Job, saved: Checkpoint | None) -> tuple[Any, Any, nn.Module, d
         f"The training data has the one class {(classes or [''])[0]!r}, and needs two or more. "
         "Is the root the folder that holds the class folders?",
     )
-    facts = {
+    facts: dict[str, Any] = {
         "class_names": classes,
         "dataset": datasets.describe_training_data(train_loader),
         "total_batch_size": getattr(train_loader, "total_batch_size", None),

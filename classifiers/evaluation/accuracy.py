@@ -67,7 +67,8 @@ class ClassificationAcc(DatasetEvaluator):
         why = f" {len(unreadable)} are unreadable: {some_of(unreadable, 3)}." if unreadable else ""
         require(len(rows), f"There are no images to score.{why}")
 
-        indices, paths = ([item for part in parts for item in part[n]] for n in (1, 2))
+        indices = [index for part in parts for index in part[1]]
+        paths = [path for part in parts for path in part[2]]
         if len(indices) != len(rows):  # another loader's plain pairs
             indices = list(range(len(rows)))
             paths = list(map(str, indices))

@@ -22,6 +22,7 @@ class Predictions:
     in_top5: np.ndarray
     classes: Sequence[str] = ()
     unreadable: dict[str, str] = field(default_factory=dict)  # the reason, by path
+    trained_on: np.ndarray | None = None  # None where that is not known
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -42,8 +43,11 @@ class Predictions:
             "num_unreadable": len(self.unreadable),
         }
 
+    def row(self, n: int) -> tuple[str, str, str, str]:
+        label, guess = self.name(self.labels[n]), self.name(self.predicted[n])
+        return self.paths[n], label, guess, f"{self.confidence[n]:.6f}"
+
     def write(self, path: Path) -> None:
-        columns = zip(self.paths, self.labels.tolist(), self.predicted.tolist(), self.confidence)
-        rows = ((p, self.name(y), self.name(guess), f"{c:.6f}") for p, y, guess, c in columns)
+        header = ["path", "label", "prediction", "confidence"]
         with atomic_write(path, text=True) as file:
-            write_csv(file, ["path", "label", "prediction", "confidence"], rows)
+            write_csv(file, header, map(self.row, range(len(self))))

@@ -3,7 +3,7 @@
 import torch
 from detectron2.config import LazyCall as L
 
-from .tiny import dataloader, lr_multiplier, model, optimizer, train
+from .tiny import dataloader, lr_multiplier, train
 
 
 def batches(count, kind):

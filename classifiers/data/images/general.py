@@ -5,6 +5,7 @@ import functools
 import io
 import re
 import warnings
+from typing import Any
 
 import numpy as np
 from PIL import Image, UnidentifiedImageError, features
@@ -90,7 +91,7 @@ def _describe(data: bytes) -> str:
 def pixels_of(image: Image.Image) -> tuple[np.ndarray, int]:
     """A Pillow image of any mode as H x W x 3 bytes, and its EXIF orientation."""
     image.load()  # first, because Pillow turns TIFFs upright as it loads them
-    orientation = None
+    orientation: Any = None
     with contextlib.suppress(Exception):  # damaged EXIF does not spoil the picture
         orientation = image.getexif().get(ORIENTATION_TAG)
     if image.mode.startswith("I") or image.mode == "F":

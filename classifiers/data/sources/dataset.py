@@ -13,8 +13,8 @@ from classifiers.data.labels import class_name, map_classes
 from classifiers.data.sources.catalog import SPLITS, TEST, TRAIN, VAL, Catalog, split_named
 from classifiers.data.sources.index_cache import cached_scan
 from classifiers.data.sources.memory_cache import MemoryCache
-from classifiers.data.sources.shards import ShardReader
 from classifiers.data.sources.published import download_food101, is_food101
+from classifiers.data.sources.shards import ShardReader
 from classifiers.data.sources.source import ImageSource
 from classifiers.data.transforms import Transform
 from classifiers.device.distributed import on_main

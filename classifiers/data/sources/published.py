@@ -107,7 +107,7 @@ def _names_for_numbers(file: str, labels: dict[str, str], classes: list[str]) ->
         return labels
     require(
         max(map(int, used)) < len(classes),
-        f"{file} numbers its classes up to {max(map(int, used))}, but numbers are read as positions "
+        f"{file} numbers its classes up to {max(map(int, used))}, but numbers are positions "
         f"among the {len(classes)} sorted class folders, from 0. Write the folders' names instead.",
     )
     return {stem: classes[int(label)] for stem, label in labels.items()}

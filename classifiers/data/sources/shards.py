@@ -51,7 +51,7 @@ def find_shards(
     builder: CatalogBuilder, entries: Entries, splits: dict[int, str]
 ) -> dict[str, int]:
     """The split of each shard. Archives beside unpacked images are not shards."""
-    shards = {}
+    shards: dict[str, int] = {}
     for split, folder in splits.items() or [(None, "")]:
         builder.watch(path := os.path.join(builder.base, folder))
         inside = list_folder(path) if folder else entries

@@ -1,0 +1,97 @@
+"""Classifies images with a checkpoint."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import json
+import os
+import sys
+from pathlib import Path
+from typing import IO, TYPE_CHECKING
+
+from classifiers.cli import add_checkpoint_arguments, positive
+from classifiers.errors import require
+from classifiers.files import atomic_write, write_csv
+
+if TYPE_CHECKING:
+    from classifiers.deploy import Prediction
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_checkpoint_arguments(parser)
+    add = parser.add_argument
+    add("inputs", nargs="+", metavar="IMAGE_OR_DIR")
+    add("--output", type=Path, metavar="FILE", help="a .csv or .json file (default: the screen)")
+    add("--format", choices=_WRITERS, help="default: by the suffix of --output, or a table")
+    add("-k", "--top-k", type=positive, metavar="K", help="default: 1 in CSV, and otherwise 3")
+    add("-b", "--batch-size", type=positive, default=64, metavar="N")
+    add("-j", "--workers", type=positive, metavar="N", help="default: the cores available")
+    add("--device", default="auto")
+
+
+def run(args: argparse.Namespace) -> None:
+    form = args.format or (args.output.suffix[1:].lower() if args.output else "table")
+    require(form in _WRITERS, f"--output must end in .csv or .json, unlike {args.output}.")
+    from tqdm import tqdm
+
+    from classifiers.data.sources.files import LooseImages
+    from classifiers.deploy import Predictor
+    from classifiers.logs import log_to_console
+
+    options = dict(
+        ema=args.ema, device=args.device, batch_size=args.batch_size, num_workers=args.workers
+    )
+    predictor = Predictor(args.checkpoint, args.config_file, args.overrides, **options)
+    print(f"Using {predictor.restored} of {args.checkpoint}", file=sys.stderr)
+    images = LooseImages(args.inputs)
+    # Opened first, so that a bad path shows before the work is done.
+    target = (
+        atomic_write(args.output, text=True) if args.output else contextlib.nullcontext(sys.stdout)
+    )
+    with log_to_console(sys.stderr), target as file:
+        stream = predictor.stream(images, args.top_k or (1 if form == "csv" else 3))
+        results = list(tqdm(stream, total=len(images), leave=False, disable=None, unit=" images"))
+        failed = sum(result.error is not None for result in results)
+        require(failed < len(results), "None of the inputs is a readable image.")
+        _WRITERS[form](file, results, predictor.weights)
+    if args.output or failed:
+        where = f" into {args.output}" if args.output else ""
+        print(
+            f"Classified {len(results) - failed:,} images{where}; {failed:,} unreadable",
+            file=sys.stderr,
+        )
+
+
+def _write_table(file: IO[str], results: list[Prediction], weights: str) -> None:
+    good = [result for result in results if result.classes]
+    paths = [min(result.path, os.path.relpath(result.path), key=len) for result in good]
+    width = max(map(len, paths))
+    for path, result in zip(paths, good):
+        guesses = (f"{name} {p:.1%}" for name, p in zip(result.classes, result.probabilities))
+        print(f"{path:{width}}  {', '.join(guesses)}", file=file)
+
+
+def _write_csv(file: IO[str], results: list[Prediction], weights: str) -> None:
+    good = [result for result in results if result.classes]
+    ranks = ["", *(f"_{rank}" for rank in range(2, len(good[0].classes) + 1))]
+    header = ["path", *(name + rank for rank in ranks for name in ("prediction", "confidence"))]
+    rows = (
+        [
+            r.path,
+            *(cell for name, p in zip(r.classes, r.probabilities) for cell in (name, f"{p:.6f}")),
+        ]
+        for r in good
+    )
+    write_csv(file, header, rows)
+
+
+def _write_json(file: IO[str], results: list[Prediction], weights: str) -> None:
+    rows = [
+        {"prediction": r.prediction, "confidence": r.confidence, **vars(r), "weights": weights}
+        for r in results
+    ]
+    print(json.dumps(rows, indent=1), file=file)
+
+
+_WRITERS = {"table": _write_table, "csv": _write_csv, "json": _write_json}

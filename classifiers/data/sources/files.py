@@ -1,0 +1,87 @@
+"""Unlabelled images from anywhere: files, folders, packs, Pillow images and arrays."""
+
+import functools
+import os
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from classifiers.data.images import Picture, open_picture, read_file
+from classifiers.data.images.general import pixels_of
+from classifiers.data.images.picture import DecodedPicture
+from classifiers.data.sources.dataset import ImageDataset, resolve_root
+from classifiers.data.sources.shards import open_pack
+from classifiers.data.sources.source import ImageSource
+from classifiers.data.sources.walk import find_images
+from classifiers.errors import UnreadableImage
+
+Item = tuple[str, Callable[[], Picture]]
+
+
+class LooseImages(ImageSource):
+    """In the order given, with each folder's images sorted. Images in memory are `<image N>`."""
+
+    def __init__(self, inputs: Any) -> None:
+        self._items: list[Item] = []
+        for name, opener in _expand(inputs):
+            self._items.append((name or f"<image {len(self._items)}>", opener))
+        self.classes, self.labels = [], np.zeros(len(self._items), np.int32)
+
+    def path(self, index: int) -> str:
+        return self._items[index][0]
+
+    def open(self, index: int) -> Picture:
+        return self._items[index][1]()
+
+
+def _expand(item: Any) -> Iterator[Item]:
+    if isinstance(item, str | os.PathLike):
+        yield from _at_path(resolve_root(item))
+    elif isinstance(item, bytes):
+        yield "", functools.partial(open_picture, item)
+    elif isinstance(item, Image.Image):
+        # Loaded now: Pillow reads a file lazily, and not safely from two threads.
+        try:
+            picture = DecodedPicture(*pixels_of(item))
+            yield "", lambda: picture
+        except (OSError, ValueError) as error:
+            yield "", functools.partial(_refuse, f"Pillow cannot load it ({error})")
+    elif getattr(item, "ndim", 4) != 4:
+        yield "", functools.partial(_from_array, item)
+    elif isinstance(item, Iterable):
+        for part in item:
+            yield from _expand(part)
+    else:
+        yield "", functools.partial(_refuse, f"a {type(item).__name__} is not an image")
+
+
+def _at_path(path: str) -> Iterator[Item]:
+    if os.path.isdir(path) and open_pack(path):
+        pack = ImageDataset(path, "all")
+        yield from ((pack.path(n), functools.partial(pack.open, n)) for n in range(len(pack)))
+        return
+    files = (
+        [os.path.join(path, n) for n in find_images(path, "")] if os.path.isdir(path) else [path]
+    )
+    if not files:
+        yield path, functools.partial(_refuse, "the folder holds no images")
+    yield from ((file, functools.partial(_from_file, file)) for file in files)
+
+
+def _from_file(path: str) -> Picture:
+    return open_picture(read_file(path))
+
+
+def _from_array(item: Any) -> Picture:
+    array = np.asarray(item)
+    array = array[:, :, 0] if array.shape[2:] == (1,) else array
+    is_image = array.size and (array.ndim == 2 or array.shape[2:] in ((3,), (4,)))
+    if not is_image or array.dtype != np.uint8:
+        _refuse(f"arrays must be H x W x 3 (or 1 or 4) uint8, not {array.shape} {array.dtype}")
+    return DecodedPicture(*pixels_of(Image.fromarray(array)))
+
+
+def _refuse(reason: str) -> Picture:
+    raise UnreadableImage(reason)

@@ -1,0 +1,94 @@
+"""`Predictor`: class names and probabilities for new images."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from classifiers.data import build_data_loader
+from classifiers.data.sampler import evaluation_steps
+from classifiers.data.sources.files import LooseImages
+from classifiers.deploy.restore import restore
+from classifiers.device import select_device
+from classifiers.errors import require
+
+
+@dataclass
+class Prediction:
+    """The likeliest classes of one image, best first; or none, and an `error`."""
+
+    path: str
+    classes: list[str] = field(default_factory=list)
+    probabilities: list[float] = field(default_factory=list)
+    error: str | None = None
+
+    @property
+    def prediction(self) -> str | None:
+        return self.classes[0] if self.classes else None
+
+    @property
+    def confidence(self) -> float | None:
+        return self.probabilities[0] if self.probabilities else None
+
+
+class Predictor:
+    """Runs a checkpoint with the preprocessing of its evaluation, in fp32.
+
+    Args:
+        config_file, overrides: needed only for a network that has no name, or a custom transform.
+        ema: use the EMA weights instead of the live ones.
+
+    Attributes:
+        classes: the class names, in the order of the logits.
+        weights: `live` or `ema`.
+    """
+
+    def __init__(
+        self,
+        checkpoint: str | os.PathLike[str],
+        config_file: str | os.PathLike[str] | None = None,
+        overrides: Sequence[str] = (),
+        *,
+        ema: bool = False,
+        device: str = "auto",
+        batch_size: int = 64,
+        num_workers: int | None = None,
+    ) -> None:
+        self.device = select_device(str(device))
+        self.restored = restore(checkpoint, config_file, overrides, ema)
+        self.model = self.device.place(self.restored.model)
+        self.classes, self.weights = self.restored.classes, self.restored.weights
+        self.batch_size, self.num_workers = batch_size, num_workers
+
+    def predict(self, inputs: Any, top_k: int = 5) -> list[Prediction]:
+        """One `Prediction` an image, in order.
+
+        Args:
+            inputs: a file, a folder, a Pillow image, an H x W x 3 uint8 RGB array, encoded bytes,
+                or any iterable of these.
+        """
+        return list(self.stream(LooseImages(inputs), top_k))
+
+    __call__ = predict
+
+    def stream(self, images: LooseImages, top_k: int = 5) -> Iterator[Prediction]:
+        require(top_k > 0, f"top_k must be positive, not {top_k}.")
+        if not len(images):
+            return
+        images.transform = self.restored.transform
+        loader = build_data_loader(images, self.batch_size, self.num_workers, training=False)
+        loader.device = self.device
+        # All of the steps, even inside a distributed job.
+        for batch in loader.load(evaluation_steps(len(images), self.batch_size)):
+            done = {n: Prediction(images.path(n), error=why) for n, why in batch.unreadable.items()}
+            if batch.indices:
+                with torch.no_grad():
+                    probabilities = self.model(batch).float().softmax(1)
+                best = probabilities.sort(descending=True, stable=True)  # ties go as argmax's do
+                rows = zip(best.indices[:, :top_k].tolist(), best.values[:, :top_k].tolist())
+                for index, (labels, values) in zip(batch.indices, rows):
+                    names = list(map(self.restored.name, labels))
+                    done[index] = Prediction(images.path(index), names, values)
+            yield from (done[index] for index in sorted(done))

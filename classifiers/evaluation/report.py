@@ -1,0 +1,118 @@
+"""`report.html` and `suspects.csv`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from classifiers.data import ImageSource
+from classifiers.data.sources.files import LooseImages
+from classifiers.evaluation import charts
+from classifiers.evaluation.metrics import confusions, reliability
+from classifiers.evaluation.predictions import Predictions
+from classifiers.files import atomic_write, write_csv
+from classifiers.pages import thumbnail, write_page
+
+_MAX_MATRIX_CLASSES, _PAIRS_SHOWN, _IMAGES_SHOWN, _CLASSES_SHOWN = 20, 25, 24, 1000
+
+
+def write_report(
+    folder: Path,
+    results: dict[str, Any],
+    metrics: Sequence[dict[str, float]],
+    found: Predictions | None,
+    dataset: Any,
+) -> Path:
+    """`results` is the content of eval.json, and `metrics` the lines of metrics.json."""
+    values: dict[str, Any] = dict(results=results, curves=_curves(metrics), found=found, box=charts)
+    if found:
+        ranking = rank_suspects(found)
+        _write_suspects(folder / "suspects.csv", found, ranking)
+        bins = reliability(found)
+        series = {"model": [row[:2] for row in bins], "perfect": [(0.0, 0.0), (1.0, 1.0)]}
+        worst = sorted(
+            results["per_class"].items(), key=lambda item: (not item[1]["support"], item[1]["f1"])
+        )
+        wrong = [row for row in ranking[:_IMAGES_SHOWN] if not found.correct[row]]
+        values |= _confusion(found) | dict(
+            reliability=charts.line_chart("Reliability", "confidence", series, "{:.0%}", unit=True),
+            bin_sizes=[size for _, _, size in bins],
+            summary=found.summary(),
+            classes=worst[:_CLASSES_SHOWN],
+            mistakes=[_mistake(found, row, dataset) for row in wrong],
+        )
+    write_page(folder / "report.html", "report.html", **values)
+    return folder / "report.html"
+
+
+def rank_suspects(found: Predictions) -> np.ndarray:
+    """Rows by how much likelier the model finds another class than the label, then by loss."""
+    margin = np.where(found.correct, -1, np.nan_to_num(found.confidence - np.exp(-found.losses)))
+    return np.lexsort((-found.losses, -margin))
+
+
+def _write_suspects(path: Path, found: Predictions, ranking: np.ndarray) -> None:
+    header = ["path", "label", "prediction", "confidence", "label_probability", "trained_on"]
+    probability = np.exp(-found.losses)
+    rows = (
+        (
+            *found.row(n),
+            f"{probability[n]:.6f}",
+            "" if found.trained_on is None else bool(found.trained_on[n]),
+        )
+        for n in ranking.tolist()
+    )
+    with atomic_write(path, text=True) as file:
+        write_csv(file, header, rows)
+
+
+def _curves(metrics: Sequence[dict[str, float]]) -> list[charts.Chart]:
+    def series(**keys: str) -> dict[str, charts.Points]:
+        return {
+            name: [(line["iteration"] + 1, line[key]) for line in metrics if key in line]
+            for name, key in keys.items()
+        }
+
+    losses = series(training="total_loss", validation="val_loss", EMA="ema_val_loss")
+    accuracies = series(
+        **{"top-1": "accuracy", "top-5": "top5_accuracy", "EMA top-1": "ema_accuracy"}
+    )
+    curves = [
+        charts.line_chart("Loss", "iteration", losses, clip=True),
+        charts.line_chart("Validation accuracy", "iteration", accuracies, "{:.0%}"),
+        charts.line_chart("Learning rate", "iteration", series(lr="lr")),
+    ]
+    return [chart for chart in curves if chart]
+
+
+def _confusion(found: Predictions) -> dict[str, Any]:
+    """A matrix for few classes, and the most confused pairs for many."""
+    pairs, support = confusions(found), np.bincount(found.labels)
+    used = sorted({label for pair in pairs for label in pair[:2]})
+    if len(used) > _MAX_MATRIX_CLASSES:
+        wrong = [pair for pair in pairs if pair[0] != pair[1]][:_PAIRS_SHOWN]
+        named = [(found.name(a), found.name(b), n, n / support[a]) for a, b, n in wrong]
+        return {"matrix": None, "pairs": named}
+    counts = {pair[:2]: pair[2] for pair in pairs}
+    rows = [
+        (found.name(a), [(n := counts.get((a, b), 0), n / support[a], a == b) for b in used])
+        for a in np.flatnonzero(support).tolist()
+    ]
+    return {"matrix": {"columns": list(map(found.name, used)), "rows": rows}}
+
+
+def _mistake(found: Predictions, row: int, dataset: Any) -> dict[str, Any]:
+    path, label, prediction, _ = found.row(row)
+    if isinstance(dataset, ImageSource):
+        picture = thumbnail(dataset, int(found.indices[row]))
+    else:
+        picture = thumbnail(LooseImages(path), 0) if Path(path).is_file() else "data:,"
+    return {
+        "thumbnail": picture,
+        "path": path,
+        "label": label,
+        "prediction": prediction,
+        "confidence": float(found.confidence[row]),
+        "trained_on": found.trained_on is not None and found.trained_on[row],
+    }

@@ -1,0 +1,57 @@
+import tracemalloc
+
+import numpy as np
+import pytest
+from scipy.stats import binomtest
+from sklearn import calibration, metrics
+
+from classifiers.evaluation import Predictions
+from classifiers.evaluation.metrics import confusions, details, wilson_interval
+from classifiers.evaluation.report import write_report
+
+
+def made_up(count, classes, accuracy=0.6):
+    rng = np.random.default_rng(0)
+    labels = rng.integers(1, classes, count)  # class 0 is only ever predicted
+    predicted = np.where(rng.random(count) < accuracy, labels, rng.integers(0, classes, count))
+    confidence = rng.uniform(0.2, 1, count).astype(np.float32)
+    losses = -np.log(np.where(labels == predicted, confidence, (1 - confidence) / 5))
+    names = [f"class {n}" for n in range(classes)]
+    paths = list(map(str, range(count)))
+    return Predictions(
+        np.arange(count), paths, labels, predicted, confidence, losses, labels == predicted, names
+    )
+
+
+@pytest.mark.parametrize("hits, count", [(0, 1), (0, 20), (20, 20), (7, 25), (38_000, 50_000)])
+def test_the_interval_is_scipys(hits, count):
+    assert wilson_interval(hits, count) == pytest.approx(
+        binomtest(hits, count).proportion_ci(method="wilson")
+    )
+
+
+@pytest.mark.filterwarnings("ignore:y_pred contains")
+@pytest.mark.parametrize("count, classes", [(500, 7), (30, 40)])
+def test_against_scikit_learn(count, classes):
+    found = made_up(count, classes)
+    ours, pair = details(found), (found.labels, found.predicted)
+    assert ours["balanced_accuracy"] == pytest.approx(metrics.balanced_accuracy_score(*pair))
+    expected = metrics.precision_recall_fscore_support(*pair, zero_division=0)
+    for key, values in zip(("precision", "recall", "f1", "support"), expected):
+        assert [row[key] for row in ours["per_class"].values()] == pytest.approx(values)
+    matrix = metrics.confusion_matrix(*pair, labels=range(classes))
+    assert sorted(confusions(found)) == [(a, b, matrix[a, b]) for a, b in np.argwhere(matrix)]
+    accuracy, confidence = calibration.calibration_curve(found.correct, found.confidence, n_bins=15)
+    sizes = np.histogram(found.confidence, 15, (0, 1))[0]
+    expected = np.average(abs(accuracy - confidence), weights=sizes[sizes > 0])
+    assert ours["calibration_error"] == pytest.approx(expected)
+
+
+def test_imagenet_21k_needs_little_memory(tmp_path):
+    found = made_up(50_000, 21_000)
+    tracemalloc.start()
+    page = write_report(tmp_path, found.summary() | details(found), [], found, None)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 100e6  # one matrix of counts would take 3.5 GB
+    assert page.stat().st_size < 1e6 and "Most confused pairs" in page.read_text()

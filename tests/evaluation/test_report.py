@@ -1,0 +1,82 @@
+import re
+import shutil
+
+from classifiers.files import read_csv
+from tests.helpers import read_rows, succeeds, write_photos
+
+
+def test_the_page_is_whole_and_self_contained(trained):
+    page = (trained.folder / "report.html").read_text()
+    for title in (
+        "Loss",
+        "Validation accuracy",
+        "Learning rate",
+        "Confusion matrix",
+        "Reliability",
+        "F1",
+    ):
+        assert title in page
+    assert f"{trained.scores['accuracy']:.1%}" in page
+    assert all(link.startswith("data:") for link in re.findall(r'(?:src|href)="(.*?)"', page))
+    assert page.count("<figure") == round(40 * (1 - trained.scores["accuracy"]))
+
+
+def test_a_wrong_label_tops_the_suspects(run, trained, own_digits):
+    sure = max(
+        trained.predictions, key=lambda row: (row["label"] == row["prediction"], row["confidence"])
+    )
+    name, wrong = sure["path"].split("/")[-1], str((int(sure["label"]) + 1) % 10)
+    moved = (own_digits / "val" / sure["label"] / name).rename(own_digits / "val" / wrong / name)
+    run.config, run.runs.data = "demo", own_digits
+    run.train(
+        "--eval-only",
+        "model.model.options.width=8",
+        f"train.init_checkpoint={trained.folder}/model_final.pth",
+    )
+    suspects = read_rows(run.folder / "suspects.csv")
+    assert len(suspects) == 40 and suspects[0]["path"] == str(moved)
+    page = (run.folder / "report.html").read_text()
+    assert "data:image/jpeg" in page and "Learning rate" in page  # the curves of the weights' run
+
+
+def test_it_says_when_the_model_was_trained_on_the_images(run, digits):
+    assert run.train().scores["num_trained_on"] == 0
+    for override, count in [
+        ("split=all", 160),
+        ("split=train", 160),
+        (f"root={digits}/train", 160),
+        (f"root={digits}/val", 0),
+    ]:
+        run.train("--eval-only", "--resume", f"dataloader.test.dataset.{override}")
+        assert run.scores["num_trained_on"] == count
+        assert (
+            ("training images" in run.output)
+            == ("was trained on" in (run.folder / "report.html").read_text())
+            == bool(count)
+        )
+        assert all(
+            (row["trained_on"] == "True") == ("/train/" in row["path"])
+            for row in read_rows(run.folder / "suspects.csv")
+        )
+
+
+def test_names_stay_text(run, tmp_path):
+    classes = ["-1", "<img src=x onerror=alert(1)>", "=HYPERLINK(1)", '@a"b,c', "'+x"]
+    write_photos(tmp_path / "data/train", classes)
+    shutil.copytree(tmp_path / "data/train", tmp_path / "data/val")
+    run.config, run.runs.data = "demo", tmp_path / "data"
+    run.train("train.max_iter=1")
+    assert "<img src=x" not in (run.folder / "report.html").read_text()
+    succeeds(
+        "predict",
+        run.folder / "model_final.pth",
+        tmp_path / "data/val",
+        "-k",
+        5,
+        "--output",
+        run.folder / "own.csv",
+    )
+    for name in ("predictions.csv", "suspects.csv", "own.csv"):
+        cells = {cell for row in read_rows(run.folder / name) for cell in row.values()}
+        assert {cell for cell in cells if cell.startswith(tuple("=+-@"))} == {"-1"}
+    assert {row["label"] for row in read_csv(run.folder / "predictions.csv")} == set(classes)
