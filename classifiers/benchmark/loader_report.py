@@ -149,7 +149,7 @@ def _tabulate(speeds: dict[str, Speed], batch: int, size: int) -> dict[str, Any]
             ms_per_image=1e3 / rate,
         )
         results[name] = speed.as_json() | figures
-        row = "{:>16.3g}{:>10.1f}{:>10.3f}{:>28}".format(*figures.values(), str(speed))
+        row = "{:>16.3g}{:>10.1f}{:>10.3f}".format(*figures.values()) + str(speed).rjust(28)
         logger.info(
             f"{name:{width}}{row}" + (f"{rate / baseline.median:>15.2f}" if baseline else "")
         )

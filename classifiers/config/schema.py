@@ -61,7 +61,7 @@ def kind_of(value: Any) -> Any:
         return None if "_target_" in value else dict
     kinds = [(bool, bool), (numbers.Integral, int), (numbers.Real, float), (str | os.PathLike, str)]
     kinds += [(list | tuple | ListConfig, list), (type(None), type(None))]
-    return next((kind for classes, kind in kinds if isinstance(value, classes)), None)  # type: ignore[arg-type]
+    return next((kind for classes, kind in kinds if isinstance(value, classes)), None)
 
 
 def check_kind(key: str, value: Any, kinds: set[Any]) -> None:

@@ -29,7 +29,7 @@ class Batch(tuple[torch.Tensor, torch.Tensor]):
         unreadable: dict[int, str] | None = None,
         dataset: Any = None,
     ) -> "Batch":
-        batch = super().__new__(cls, pair)  # type: ignore[arg-type]
+        batch = super().__new__(cls, pair)
         batch.indices, batch.seeds = list(indices), list(seeds)
         batch.unreadable, batch.dataset = unreadable or {}, dataset
         return batch

@@ -102,7 +102,7 @@ def _encode(
             return data, None
         pixels = scaled(picture, factor, "bicubic") if factor < 1 else picture.upright()
         form = dict(format="PPM") if raw else dict(format="JPEG", quality=quality)
-        Image.fromarray(pixels).save(stream := io.BytesIO(), **form)  # type: ignore[arg-type]
+        Image.fromarray(pixels).save(stream := io.BytesIO(), **form)
     except OSError as error:
         return data, str(error)
     return stream.getvalue(), None

@@ -23,7 +23,7 @@ def head_names(model: nn.Module) -> list[str]:
     layers = {
         name: module
         for name, module in model.named_modules()
-        if getattr(module, "weight", None) is not None and module.weight.dim() > 1  # type: ignore[operator]
+        if getattr(module, "weight", None) is not None and module.weight.dim() > 1
     }
     for owner in model.modules():
         if hasattr(owner, "get_classifier"):
