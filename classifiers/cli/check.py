@@ -26,18 +26,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from classifiers.audit import Audit
     from classifiers.device import default_workers
-    from classifiers.files import write_json
+    from classifiers.files import explain_write_errors, write_json
     from classifiers.logs import log_to_console
 
     root = Path(args.root).expanduser().resolve()
-    for file in filter(None, [args.json, args.html]):
-        require(
-            not (file.exists() and file.resolve().is_relative_to(root)),
-            f"{file} is inside the dataset, which the check never changes. Choose another place.",
-        )
+    require(
+        not args.json or (args.json.name and args.json.suffix != ".html"),
+        "--json needs a file name, such as check.json.",
+    )
     page = args.html or (args.json or Path("output/check_dataset")).with_suffix(".html")
     if not (args.html or args.json) and page.resolve().is_relative_to(root):
         page = Path(tempfile.mkdtemp(), page.name)
+    for file in filter(None, [args.json, page]):
+        require(
+            not file.resolve().is_relative_to(root),
+            f"{file} is inside the dataset, which the check never changes. Choose another place.",
+        )
+        with explain_write_errors(file):  # before the long part
+            file.parent.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=file.parent).close()
     with log_to_console():
         audit = Audit(args.root, args.workers or default_workers())
     print(audit.summary())

@@ -112,7 +112,7 @@ def assemble(job: Job, saved: Checkpoint | None) -> tuple[Any, Any, nn.Module, d
     require(
         classes is None or len(classes) > 1,
         f"The training data has the one class {(classes or [''])[0]!r}, and needs two or more. "
-        "Is the root the folder that holds the class folders?",
+        "Give a root with one folder for each class, or with a table of labels.",
     )
     facts: dict[str, Any] = {
         "class_names": classes,

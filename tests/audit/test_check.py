@@ -4,7 +4,7 @@ import random
 import pytest
 from PIL import Image
 
-from tests.helpers import encode, photo, succeeds, write, write_photos
+from tests.helpers import encode, photo, refused, succeeds, write, write_photos
 
 
 def check(root, tmp_path):
@@ -46,6 +46,10 @@ def test_it_finds_each_kind_of_fault_and_changes_nothing(tmp_path):
     page = (tmp_path / "found.html").read_text()
     assert "&lt;b&gt;cat" in page and "<b>cat" not in page and page.count("data:image/jpeg") == 6
     assert before == {file: file.stat().st_mtime_ns for file in [root, *root.rglob("*")]}
+
+
+def test_it_writes_nothing_into_the_dataset(digits):
+    assert "inside the dataset" in refused("check", digits, "--json", digits / "check.json")
 
 
 def test_many_copies_of_one_picture_are_one_group(tmp_path):

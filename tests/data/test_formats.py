@@ -101,6 +101,11 @@ def test_deep_images_are_scaled_not_clipped(format, values):
     assert np.array_equal(decoded(encode(Image.fromarray(values), format))[..., 1], GREY)
 
 
+def test_deep_images_that_do_not_fit_their_type():
+    for values in (np.float32([[-0.01, 0.2, 1.02]]), np.int32([[0, 51, 255]])):
+        assert decoded(encode(Image.fromarray(values), "TIFF"))[0, :, 0].tolist() == [0, 51, 255]
+
+
 def test_alpha_lies_on_white():
     pixels = np.array([[[200, 0, 0, 255], [200, 0, 0, 0], [0, 0, 0, 128]]], np.uint8)
     assert decoded(encode(Image.fromarray(pixels), "PNG")).tolist() == [
@@ -148,6 +153,11 @@ def test_the_largest_cameras_are_within_the_limit():
 def test_a_truncated_jpeg_is_unreadable_even_above_the_cut():
     with pytest.raises(UnreadableImage, match="truncated"):
         drawn(open_picture(encode(PHOTO)[:-200]), Crop((0, 0, 16, 16)), 8)
+
+
+def test_a_cut_jpeg_with_an_end_marker_is_unreadable():
+    with pytest.raises(UnreadableImage, match="truncated"):
+        decoded(encode(PHOTO)[:2000] + b"\xff\xd9")
 
 
 def test_harmless_oddities_are_read():

@@ -109,12 +109,13 @@ def _deep_grey_to_bytes(image: Image.Image) -> Image.Image:
     values = np.nan_to_num(np.asarray(image, np.float32), posinf=0, neginf=0)
     low, high = float(values.min()), float(values.max())
     if image.mode == "F":
-        ranges = [1, 255, 65535]
+        ranges, slack = [1, 255, 65535], 0.25  # resampling overshoots a little
     else:
         twelve_bit = getattr(image, "tag_v2", {}).get(_BITS_PER_SAMPLE_TAG) == (12,)
-        ranges = [4095 if twelve_bit else 65535]
-    white = next((limit for limit in ranges if low >= 0 and high <= limit), None)
-    scaled = values / white if white else (values - low) / (high - low or 1)
+        is_32_bit = image.mode == "I" and image.format != "PPM"  # which says nothing of its range
+        ranges, slack = [255, 65535] if is_32_bit else [4095 if twelve_bit else 65535], 0
+    white = next((n for n in ranges if low >= -slack * n and high <= n + slack * n), None)
+    scaled = (values / white).clip(0, 1) if white else (values - low) / (high - low or 1)
     grey = Image.fromarray(np.rint(scaled * 255).astype(np.uint8))
     if isinstance(key := image.info.get("transparency"), int):
         grey.putalpha(Image.fromarray((values != key).astype(np.uint8) * 255))

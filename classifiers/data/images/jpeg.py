@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from classifiers.errors import UnreadableImage
+
 ORIENTATION_TAG = 0x0112
 _START_OF_SCAN, _EXIF = 0xDA, 0xE1
 _HUFFMAN_FRAMES = (0xC0, 0xC1, 0xC2)  # baseline, extended and progressive
@@ -101,6 +103,7 @@ def _bind(path: str) -> Any:
     pointer, number, data = ctypes.c_void_p, ctypes.c_int, (ctypes.c_char_p, ctypes.c_size_t)
     turbo.tj3Init.restype = pointer
     turbo.tj3Destroy.argtypes = (pointer,)
+    turbo.tj3GetErrorStr.argtypes, turbo.tj3GetErrorStr.restype = (pointer,), ctypes.c_char_p
     turbo.tj3Set.argtypes = (pointer, number, number)
     turbo.tj3Get.argtypes = (pointer, number)
     turbo.tj3DecompressHeader.argtypes = (pointer, *data)
@@ -143,6 +146,8 @@ def decode_region(
             or turbo.tj3SetCroppingRegion(handle, _Region(start, top, width, height))
             or turbo.decompress(handle, data, len(data), address, width * 3, _RGB)
         ):
+            if b"remature end" in turbo.tj3GetErrorStr(handle):  # Pillow would fill in grey
+                raise UnreadableImage("damaged or truncated (its data ends too soon)")
             raise JpegError
     finally:
         turbo.tj3Destroy(handle)

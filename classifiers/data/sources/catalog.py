@@ -3,8 +3,10 @@
 Python objects would take several times the memory, and every forked worker would copy them.
 """
 
+import functools
 import hashlib
 import os
+import re
 from array import array
 from collections import defaultdict
 from collections.abc import Sequence
@@ -18,11 +20,18 @@ from classifiers.data.labels import class_name
 TRAIN, VAL, TEST = range(3)
 SPLITS = ("train", "val", "test")
 _SPLIT_NAMES = {"train": TRAIN, "training": TRAIN, "test": TEST, "testing": TEST}
-_SPLIT_NAMES |= {"val": VAL, "valid": VAL, "validation": VAL}
+_SPLIT_NAMES |= {"val": VAL, "valid": VAL, "validation": VAL, "eval": VAL}
 
 
 def split_named(name: str) -> int | None:
     return _SPLIT_NAMES.get(name.lower())
+
+
+@functools.lru_cache(256)
+def split_in_name(name: str) -> int | None:
+    """The split that a name such as `train_labels.csv` or `testImages` speaks of."""
+    splits = set(map(split_named, re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name))) - {None}
+    return splits.pop() if len(splits) == 1 else None
 
 
 @dataclass

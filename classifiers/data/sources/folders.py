@@ -2,7 +2,7 @@
 
 import os
 
-from classifiers.data.sources.catalog import TRAIN, CatalogBuilder, split_named
+from classifiers.data.sources.catalog import TRAIN, CatalogBuilder, split_in_name, split_named
 from classifiers.data.sources.walk import Entries, find_images, list_folder
 from classifiers.errors import require, some_of
 
@@ -10,18 +10,20 @@ from classifiers.errors import require, some_of
 def find_splits(root: str, entries: Entries) -> dict[int, str]:
     """The split folders, by split. Empty if the folders are classes, even one named "train"."""
     named = [name for name in entries.folders if split_named(name) is not None]
+    if not named:  # `training_set` and `test_set`, if they come as a pair
+        named = [name for name in entries.folders if split_in_name(name) is not None]
+        kinds = list(map(split_in_name, named))
+        if TRAIN not in kinds or not 1 < len(kinds) == len(set(kinds)):
+            return {}
     others = [name for name in entries.folders if name not in named]
 
-    def holds_images(name: str) -> bool:
-        return bool(list_folder(os.path.join(root, name)).images)
+    def looks_like_class(name: str) -> bool:
+        inside = list_folder(os.path.join(root, name))
+        return len(inside.images) > len(inside.folders)
 
-    if not named or (
-        any(map(holds_images, others))
-        and all(map(holds_images, named))
-        and not all(list_folder(os.path.join(root, name)).folders for name in named)
-    ):
+    if all(map(looks_like_class, named)) and any(map(looks_like_class, others)):
         return {}
-    splits = {split: name for name in named if (split := split_named(name)) is not None}
+    splits = {split: name for name in named if (split := split_in_name(name)) is not None}
     require(
         len(splits) == len(named),
         f"{root} has two folders for the same split, among {some_of(named)}. Keep one of them.",

@@ -1,10 +1,12 @@
 """Recognising what kind of dataset a root is. docs/data.md lists the layouts."""
 
 import os
+from itertools import islice
 
 from classifiers.data.sources.catalog import SPLITS, TEST, TRAIN, Catalog, CatalogBuilder
 from classifiers.data.sources.folders import add_class_folders, find_splits
-from classifiers.data.sources.listed import add_table, find_tables
+from classifiers.data.sources.listed import add_table, find_tables, table_names
+from classifiers.data.sources.locate import Locator
 from classifiers.data.sources.published import (
     KAGGLE_IMAGES,
     add_flat_split,
@@ -13,8 +15,8 @@ from classifiers.data.sources.published import (
 )
 from classifiers.data.sources.shards import add_shards, find_shards, open_pack
 from classifiers.data.sources.table import read_table
-from classifiers.data.sources.walk import IMAGE_SUFFIXES, Entries, list_folder
-from classifiers.errors import UserError, require
+from classifiers.data.sources.walk import IMAGE_SUFFIXES, Entries, holds_images, list_folder
+from classifiers.errors import UserError, require, some_of
 
 _HOW_TO_LABEL = (
     "Put the images in one folder for each class, or add a table beside them, such as labels.csv "
@@ -60,42 +62,51 @@ def _scan_file(file: str) -> Catalog:
         require(len(builder), f"{file} holds no images.")
         return builder.build("a WebDataset shard")
     builder.watch(file)
-    add_table(builder, read_table(file), by_name=False)
+    add_table(builder, Locator(builder, read_table(file)), by_name=False)
     require(len(builder), f"{file} lists no labelled images.")
     return builder.build("a table")
 
 
 def _unwrap(builder: CatalogBuilder) -> Entries:
     """Steps into the lone folder that unpacking an archive leaves around a dataset."""
-    for _ in range(3):
-        builder.watch(builder.base)
-        entries = list_folder(builder.base)
-        if len(entries.folders) != 1 or entries.images or find_splits(builder.base, entries):
+    for _ in range(4):
+        builder.watch(base := builder.base)
+        entries = list_folder(base)
+        is_known = is_food101(base) or os.path.isdir(os.path.join(base, KAGGLE_IMAGES))
+        if is_known or entries.images or find_splits(base, entries):
             break
-        builder.watch(inner := os.path.join(builder.base, entries.folders[0]))
-        is_kaggle = os.path.isdir(os.path.join(builder.base, KAGGLE_IMAGES))
-        inside = list_folder(inner)
-        if (
-            is_kaggle
-            or len(inside.folders) < 2
-            or inside.images
-            or find_tables(builder, entries, False)
-        ):
+        paths = [os.path.join(base, name) for name in entries.folders]
+        if len(paths) > 1:  # such as images/ beside annotations/
+            paths = list(islice(filter(holds_images, paths), 2))
+        if len(paths) != 1:
             break
-        builder.base = inner
+        builder.watch(paths[0])
+        inside = list_folder(paths[0])
+        has_lists = table_names(inside) or any(name.endswith(".tar") for name in inside.others)
+        is_class = inside.images and len(inside.folders) < 2 and not has_lists
+        if is_class or not (inside.folders or has_lists) or _has_tables(base, entries):
+            break
+        builder.base = paths[0]
     return list_folder(builder.base)
+
+
+def _has_tables(base: str, entries: Entries) -> bool:
+    return bool(find_tables(CatalogBuilder(base), entries, only_hope=False))
 
 
 def _add_folders_or_tables(builder: CatalogBuilder, entries: Entries) -> str:
     splits = find_splits(builder.base, entries)
     labelled = [name for name in splits.values() if _has_class_folders(builder, name)]
     if labelled and (TRAIN not in splits or splits[TRAIN] in labelled):
+        others = [name for name in entries.folders if name not in splits.values()]
+        if unused := [name for name in others if holds_images(os.path.join(builder.base, name))]:
+            builder.warnings.append(f"Folders that are no split are left out: {some_of(unused)}.")
         return _add_splits(builder, splits)
     could_be_classes = not splits and len(entries.folders) > 1
     if tables := find_tables(builder, entries, only_hope=not could_be_classes):
         for table in tables:
             add_table(builder, table)
-        return "the table " + " and ".join(os.path.basename(table.file) for table in tables)
+        return "the table " + " and ".join(os.path.basename(found.table.file) for found in tables)
     if splits:
         return _add_splits(builder, splits)
     add_class_folders(builder, "", entries)

@@ -8,9 +8,10 @@ import tarfile
 import zlib
 from collections import defaultdict
 
-from classifiers.data.sources.catalog import SPLITS, TEST, TRAIN, VAL, CatalogBuilder
-from classifiers.data.sources.listed import split_in_name, table_names
-from classifiers.data.sources.table import NoLabels, read_table
+from classifiers.data.sources.catalog import SPLITS, TEST, TRAIN, VAL, CatalogBuilder, split_in_name
+from classifiers.data.sources.listed import table_names
+from classifiers.data.sources.locate import split_of_path
+from classifiers.data.sources.table import NoLabels, is_image_name, read_table
 from classifiers.data.sources.walk import list_folder
 from classifiers.errors import UserError, require, some_of
 
@@ -37,7 +38,8 @@ def add_food101(builder: CatalogBuilder) -> None:
                     slash or not line, f"{file}, line {number}: expected class/image, not {line!r}."
                 )
                 if line:
-                    groups[label].append(f"images/{name.removesuffix('.jpg')}.jpg")
+                    name = re.sub(r"\s+\d+$", "", name)  # look-alikes add the class's number
+                    groups[label].append(f"images/{name}" + ".jpg" * (not is_image_name(name)))
         for label, names in groups.items():
             builder.add(sorted(names), label, split)
 
@@ -89,20 +91,27 @@ def _from_list(
             table = read_table(file)
         except NoLabels:
             continue
-        labels = {
-            os.path.splitext(os.path.basename(row.path))[0]: row.label
-            for row in table.rows
-            if row.label and row.split in (None, split)
-        }
+        labels: dict[str, str] = {}
+        clashes = []
+        for row in table.rows:
+            own = split_of_path(row.path, row.label) if row.split is None else row.split
+            in_class_folder = f"/{row.label}/" in f"/{row.path}" and named[file] is None
+            if row.label and (own == split or (own is None and not in_class_folder)):
+                stem = os.path.splitext(os.path.basename(row.path))[0]
+                clashes += [row] * (labels.setdefault(stem, row.label) != row.label)
         if 2 * sum(stem in labels for stem in stems) > len(stems):
+            for row in clashes:
+                raise UserError(f"{file}, line {row.line}: {row.path} has another label already.")
             builder.warnings += table.warnings
-            return file, _names_for_numbers(file, labels, builder.classes(TRAIN))
+            return file, _names_for_numbers(builder, file, labels)
     return None
 
 
-def _names_for_numbers(file: str, labels: dict[str, str], classes: list[str]) -> dict[str, str]:
+def _names_for_numbers(
+    builder: CatalogBuilder, file: str, labels: dict[str, str]
+) -> dict[str, str]:
     """Caffe's lists number the sorted class folders from 0."""
-    used = set(labels.values())
+    used, classes = set(labels.values()), builder.classes(TRAIN)
     if not classes or used & set(classes) or not all(map(str.isdecimal, used)):
         return labels
     require(
@@ -110,6 +119,10 @@ def _names_for_numbers(file: str, labels: dict[str, str], classes: list[str]) ->
         f"{file} numbers its classes up to {max(map(int, used))}, but numbers are positions "
         f"among the {len(classes)} sorted class folders, from 0. Write the folders' names instead.",
     )
+    if min(map(int, used)) > 0:
+        builder.warnings.append(
+            f"{file} has no class 0, yet its numbers are taken to count from 0."
+        )
     return {stem: classes[int(label)] for stem, label in labels.items()}
 
 

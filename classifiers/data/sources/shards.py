@@ -13,11 +13,10 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from classifiers.data.sources.catalog import TRAIN, Catalog, CatalogBuilder, stamp
+from classifiers.data.sources.catalog import TRAIN, Catalog, CatalogBuilder, split_in_name, stamp
 from classifiers.data.sources.index_file import read_index
-from classifiers.data.sources.listed import split_in_name
 from classifiers.data.sources.table import is_image_name
-from classifiers.data.sources.walk import Entries, is_hidden, list_folder
+from classifiers.data.sources.walk import Entries, holds_images, is_hidden, list_folder
 from classifiers.errors import UnreadableImage, UserError, require
 
 INDEX_NAME = "classifiers.index"
@@ -55,11 +54,14 @@ def find_shards(
     for split, folder in splits.items() or [(None, "")]:
         builder.watch(path := os.path.join(builder.base, folder))
         inside = list_folder(path) if folder else entries
-        if inside.images or inside.folders:
-            return {}
         tars = [name for name in inside.others if name.endswith(".tar")]
+        unpacked = (holds_images(os.path.join(path, name)) for name in inside.folders)
+        if len(inside.images) > len(tars) or any(unpacked):
+            return {}
         require(
-            tars or not any(name.endswith((".tar.gz", ".tgz")) for name in inside.others),
+            tars
+            or inside.folders
+            or not any(name.endswith((".tar.gz", ".tgz")) for name in inside.others),
             f"{path} holds compressed archives. Unpack them, or gunzip them if they are shards.",
         )
         shards |= {os.path.join(folder, n): split or split_in_name(n) or TRAIN for n in tars}
@@ -102,7 +104,8 @@ def _read_samples(file: str) -> dict[str, dict[str, Any]]:
                 continue
             sample = samples[os.path.join(folder, stem)]
             if is_image_name(name):
-                sample.setdefault("image", member)
+                if "image" not in sample or "." not in part:  # 0.jpg rather than 0.depth.png
+                    sample["image"] = member
             elif part in (*_LABEL_PARTS, "json"):
                 text = os.pread(stream.fileno(), min(member.size, 1 << 20), member.offset_data)
                 if part != "json":

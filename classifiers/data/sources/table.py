@@ -3,6 +3,7 @@
 import codecs
 import csv
 import io
+import os
 import re
 import unicodedata
 from collections.abc import Callable, Iterator
@@ -10,7 +11,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from classifiers.data.labels import class_name
-from classifiers.data.sources.catalog import TRAIN, VAL, split_named
+from classifiers.data.sources.catalog import TRAIN, VAL, split_in_name, split_named
 from classifiers.data.sources.walk import IMAGE_SUFFIXES
 from classifiers.errors import UserError, require, some_of
 
@@ -46,6 +47,10 @@ class Table(NamedTuple):
     rows: list[Row]
     has_header: bool
     warnings: list[str]
+
+    @property
+    def split(self) -> int | None:
+        return split_in_name(os.path.basename(self.file))
 
 
 class NoLabels(UserError):

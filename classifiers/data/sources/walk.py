@@ -72,6 +72,12 @@ def _starts_like_image(path: str) -> bool:
         return False
 
 
+def holds_images(folder: str, depth: int = 4) -> bool:
+    entries = list_folder(folder)
+    below = (os.path.join(folder, name) for name in entries.folders if depth)
+    return bool(entries.images) or any(holds_images(path, depth - 1) for path in below)
+
+
 def find_images(
     root: str,
     folder: str,
