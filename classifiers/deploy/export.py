@@ -27,10 +27,10 @@ Runner = Callable[[torch.Tensor], torch.Tensor]
 class _Standalone(nn.Module):
     def __init__(self, net: ClassificationNet) -> None:
         super().__init__()
-        self.normalize, self.network = net.normalize, net.model
+        self.net = net
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
-        return self.network(self.normalize(images))
+        return self.net((images, None))
 
 
 def export(restored: Restored, path: Path) -> float:
@@ -40,7 +40,7 @@ def export(restored: Restored, path: Path) -> float:
     """
     net, transform = restored.model, restored.transform
     require(path.suffix in _WRITERS, f"The output must end in .onnx or .pt2, unlike {path}.")
-    if not (isinstance(net, ClassificationNet) and isinstance(transform, EvalTransform)):
+    if not (isinstance(net, ClassificationNet) and type(transform) is EvalTransform):
         raise UserError("Only a ClassificationNet that was evaluated with EvalTransform exports.")
     metadata = {
         "format_version": FORMAT_VERSION,

@@ -54,6 +54,14 @@ def restore(
         f"{checkpoint} is of a custom {'transform' if network else 'network'}, which only its "
         "config can build. Add --config-file (config_file= in Python).",
     )
+    require(
+        not overrides or (config_file and not (network and preprocessing)),
+        "Overrides only help --config-file to build a custom network or transform.",
+    )
+    require(
+        not preprocessing or not any(text.startswith("dataloader.") for text in overrides),
+        "The preprocessing comes from the checkpoint, and cannot be overridden.",
+    )
     classes = saved["class_names"] or []
     normalisation = {key: preprocessing[key] for key in ("mean", "std") if key in preprocessing}
     transform = None

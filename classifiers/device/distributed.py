@@ -20,7 +20,13 @@ _groups: dict[tuple[Any, str], Any] = {}
 
 def join_job(device: Device, url: str, rank: int, world_size: int, local_size: int) -> None:
     """Connects to the other ranks, and sets up what detectron2's `comm` expects."""
-    store, _, _ = next(dist.rendezvous(url, rank, world_size))
+    try:
+        store, _, _ = next(dist.rendezvous(url, rank, world_size))
+    except dist.DistError as error:
+        raise UserError(
+            f"The job's processes could not meet at {url}: {str(error).splitlines()[0]}\n"
+            "--dist-url must name machine 0 and a free port, the same on every machine."
+        ) from error
     # torchrun keeps its store across restarts, with the addresses of the dead ranks in it.
     store = dist.PrefixStore(os.environ.get("TORCHELASTIC_RESTART_COUNT", "0"), store)
     # `comm` knows only NCCL and gloo, so XCCL gets a group of its own.

@@ -46,8 +46,8 @@ def build_train_loader(cfg: DictConfig, device: Device) -> Any:
     return _placed(build(cfg.dataloader.train), device)
 
 
-def describe_training_data(loader: Any) -> dict[str, Any]:
-    """What a checkpoint records, to notice a change and to know its training images again."""
+def identify(loader: Any) -> dict[str, Any]:
+    """What a checkpoint records of a loader's data, to notice a change and to know it again."""
     dataset = getattr(loader, "dataset", None)
     if isinstance(dataset, ImageDataset):
         place = dict(root=dataset.root, split=dataset.split, holdout=dataset.holdout)
@@ -61,7 +61,7 @@ def describe_training_data(loader: Any) -> dict[str, Any]:
 def build_test_loader(
     cfg: DictConfig, device: Device, classes: list[str] | None, recorded: dict[str, Any]
 ) -> Any:
-    """Numbers the labels by `classes`. `recorded` is from `describe_training_data`."""
+    """Numbers the labels by `classes`. `recorded` is from `identify`."""
     node = cfg.dataloader.test
     if test := _our_dataset(cfg, "test"):
         _choose_split(test, _our_dataset(cfg, "train"), recorded)

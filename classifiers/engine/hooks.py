@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +14,10 @@ from detectron2.utils import comm
 from detectron2.utils.events import EventWriter, JSONWriter, TensorboardXWriter
 
 from classifiers.checkpoint import CheckpointStore
+from classifiers.config import target_of
 from classifiers.data import TrainLoader
 from classifiers.device.distributed import gather_all, start_maximum
+from classifiers.engine.datasets import identify
 from classifiers.engine.folder import RunFolder
 from classifiers.engine.inference import Tester
 from classifiers.engine.length import Length
@@ -23,11 +25,14 @@ from classifiers.engine.progress import ProgressWriter
 from classifiers.engine.signals import Stopped, StopRequest
 from classifiers.engine.trainer import Meter, Trainer
 from classifiers.errors import require
+from classifiers.evaluation import ClassificationAcc
 from classifiers.evaluation.report import write_report
 from classifiers.files import explain_write_errors
 from classifiers.solver import MovingAverage
 
 logger = logging.getLogger(__name__)
+_LOGGED_AS = {"loss": "val_loss", "ema_loss": "ema_val_loss"}  # beside the training loss
+_SCORES = ("accuracy", "top5_accuracy", "balanced_accuracy", "val_loss")
 
 
 class Hook(HookBase):
@@ -129,7 +134,11 @@ class Evaluation(Hook):
         patience: int | None,
     ) -> None:
         self.tester, self.checkpoints, self.period = tester, checkpoints, period
-        self.metric, self.patience = metric, patience
+        self.metric, self.patience = _LOGGED_AS.get(metric, metric), patience
+        self.data = identify(tester.loader).get("fingerprint")
+        if target_of(tester.evaluator) is ClassificationAcc:  # then a mistake can show at once
+            prefixes = ["", "ema_"] if checkpoints.average else [""]
+            self._check_metric([prefix + name for prefix in prefixes for name in _SCORES])
         self.best: float | None = None
         self.best_iteration, self.since_best = -1, 0
 
@@ -140,9 +149,9 @@ class Evaluation(Hook):
         trainer.check_losses()
         trainer.check_weights()
         try:
-            results = self.tester(
-                trainer.net, average.model if average else None, iteration=trainer.iter
-            )
+            ema = average.model if average else None
+            scores = _scalars(self.tester(trainer.net, ema, iteration=trainer.iter))
+            self._check_metric(scores)
         except Stopped as stop:
             raise _stop(stop, self.checkpoints, "hooks_pending") from None
         except Exception:
@@ -150,21 +159,19 @@ class Evaluation(Hook):
                 self.checkpoints.save("hooks_pending")
             raise
         trainer.evaluated = True
-        flat = flatten_results_dict(results)
-        scores = {name: value for name, value in flat.items() if isinstance(value, int | float)}
-        for name, value in scores.items():
-            if math.isfinite(value):
-                name = name.replace("loss", "val_loss") if name in ("loss", "ema_loss") else name
-                trainer.storage.put_scalar(name, value, smoothing_hint=False)
-        self._rank(scores)
+        finite = {name: value for name, value in scores.items() if math.isfinite(value)}
+        trainer.storage.put_scalars(**finite, smoothing_hint=False)
+        if self.metric in scores:
+            self._rank(scores)
+
+    def _check_metric(self, names: Collection[str]) -> None:
+        """Another evaluator may lack the default, and then there is just no best model."""
+        require(
+            self.metric in names or (self.metric == "accuracy" and not self.patience),
+            f"train.best_metric is {self.metric!r}, but evaluation gives {', '.join(names)}.",
+        )
 
     def _rank(self, scores: dict[str, float]) -> None:
-        if self.metric not in scores:
-            require(
-                self.metric == "accuracy" and not self.patience,
-                f"train.best_metric is {self.metric!r}, but evaluation gives {', '.join(scores)}.",
-            )
-            return
         score, sign = scores[self.metric], -1 if "loss" in self.metric else 1
         if math.isfinite(score) and (self.best is None or sign * score > sign * self.best):
             self.best, self.best_iteration, self.since_best = score, self.trainer.iter, 0
@@ -186,14 +193,20 @@ class Evaluation(Hook):
         return self.patience is not None and self.since_best >= self.patience
 
     def state_dict(self) -> dict[str, Any]:
-        return {
-            key: getattr(self, key) for key in ("metric", "best", "best_iteration", "since_best")
-        }
+        keys = ("metric", "data", "best", "best_iteration", "since_best")
+        return {key: getattr(self, key) for key in keys}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        if state["metric"] == self.metric:
+        if state["data"] != self.data:
+            logger.warning("The validation dataset has changed, so the best score starts again.")
+        elif state["metric"] == self.metric:
             self.best, self.since_best = state["best"], state["since_best"]
             self.best_iteration = state["best_iteration"]
+
+
+def _scalars(results: dict[str, Any]) -> dict[str, float]:
+    flat = flatten_results_dict(results).items()
+    return {_LOGGED_AS.get(k, k): value for k, value in flat if isinstance(value, int | float)}
 
 
 class Logging(Hook):

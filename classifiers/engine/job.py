@@ -25,6 +25,7 @@ from classifiers.device.ipex import wants_ipex
 from classifiers.engine.folder import RunFolder
 from classifiers.engine.launch import Rank
 from classifiers.engine.signals import StopRequest, guard_forked_workers
+from classifiers.errors import UserError
 from classifiers.files import explain_write_errors
 from classifiers.logs import log_to_file
 
@@ -93,10 +94,29 @@ def open_job(cfg: DictConfig, rank: Rank) -> Iterator[Job]:
         stack.callback(setattr, threading, "excepthook", threading.excepthook)
         threading.excepthook = _quiet_about_full_disk
         _log_start(job, rank)
-        yield job
+        with _explain_batch_errors():
+            yield job
     if rank.world_size > 1:
         on_main(lambda: None)  # rank 0 hosts the store, and is the last to finish writing
         dist.destroy_process_group()
+
+
+@contextlib.contextmanager
+def _explain_batch_errors() -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise UserError(
+            f"The device is out of memory: {str(error).partition('. GPU')[0]}. Set "
+            "train.accumulate=2 or more to split the batch, or lower dataloader.test.batch_size."
+        ) from error
+    except ValueError as error:
+        if "more than 1 value per channel" not in str(error):
+            raise
+        raise UserError(
+            "BatchNorm needs more than one image at a time at this image size. Raise "
+            "dataloader.train.total_batch_size, or lower train.accumulate."
+        ) from error
 
 
 def _quiet_about_full_disk(failure: threading.ExceptHookArgs) -> None:

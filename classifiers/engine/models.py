@@ -92,13 +92,6 @@ def build_model(
         network.pretrained = False  # the download would only be overwritten
     if calls(cfg.model, ClassificationNet) and cfg.model.get("class_weights") == "balanced":
         cfg.model.class_weights = _balancing_weights(train_loader, num_classes)
-    if (
-        network
-        and not (weights or network.get("pretrained"))
-        and cfg.model.get("freeze_batch_norm")
-    ):
-        cfg.model.freeze_batch_norm = False
-        logger.info("model.freeze_batch_norm is off: random weights have no statistics to keep")
     model = build(cfg.model)
     require(isinstance(model, nn.Module), "`model` in the config must give a torch.nn.Module.")
     if weights:
@@ -109,6 +102,18 @@ def build_model(
         load_weights(model, weights["model"], weights["origin"], head, hint)
     logger.debug(f"Model:\n{model}")
     return model
+
+
+def thaw_random_statistics(model: nn.Module, saved: dict[str, Any] | None) -> bool:
+    """Lets BatchNorm learn, despite `freeze_batch_norm`, if the run began with no statistics.
+
+    Returns whether it did begin so, which a resumed run can no longer see.
+    """
+    means = [buffer for name, buffer in model.named_buffers() if name.endswith("running_mean")]
+    is_blank = saved.get("blank_start", False) if saved else not any(m.any() for m in means)
+    if is_blank and isinstance(model, ClassificationNet):
+        model.freeze_batch_norm = False
+    return is_blank
 
 
 def _balancing_weights(loader: Any, num_classes: int | None) -> list[float] | None:
@@ -184,7 +189,7 @@ def classes_of_weights(
 def describe_model(cfg: DictConfig, model: nn.Module, *loaders: Any) -> dict[str, Any]:
     """What a checkpoint needs in order to be used without its config."""
     network, preprocessing = None, None
-    if (node := named_network(cfg)) and calls(cfg.model, ClassificationNet):
+    if (node := named_network(cfg)) and type(model) is ClassificationNet:
         values: Any = OmegaConf.to_container(node, resolve=True)
         network = {key: values.get(key) for key in ("name", "num_classes", "image_size", "options")}
         if LIVE_PREFIX in dump_config(DictConfig(network, flags={"allow_objects": True})):
@@ -193,7 +198,7 @@ def describe_model(cfg: DictConfig, model: nn.Module, *loaders: Any) -> dict[str
     if train and loaders[1] is None:  # nothing was evaluated: record what would have been used
         keys = {key: cfg.dataloader.get(key) for key in _LOADER_KEYS}
         test = EvalTransform(keys.pop("image_size") or train.size, **keys)
-    if isinstance(test, EvalTransform) and isinstance(model, ClassificationNet):
+    if type(test) is EvalTransform and isinstance(model, ClassificationNet):
         preprocessing = {
             "image_size": test.size,
             **{key: getattr(test, key) for key in _LOADER_KEYS[1:]},

@@ -33,15 +33,15 @@ def build_optimizer(job: Job, model: nn.Module, batch: int | None) -> torch.opti
     arguments["params"] = build(params, model=model) if params else model.parameters()
     try:
         return build(node, **arguments)
-    except ValueError as error:  # how torch's optimizers refuse a value
-        raise UserError(f"optimizer: {error}") from error
+    except (ValueError, IndexError) as error:  # how torch's optimizers refuse a value
+        raise UserError(f"optimizer has a value that it cannot take: {error}") from error
 
 
 def build_schedule(cfg: DictConfig) -> Any:
     try:
         return build(cfg.get("lr_multiplier"))
-    except ValueError as error:
-        raise UserError(f"lr_multiplier: {error}") from error
+    except (ValueError, RuntimeError) as error:  # and fvcore's schedulers
+        raise UserError(f"lr_multiplier has a value that it cannot take: {error}") from error
 
 
 def restore_optimizer(optimizer: torch.optim.Optimizer, saved: dict[str, Any]) -> None:
@@ -52,7 +52,12 @@ def restore_optimizer(optimizer: torch.optim.Optimizer, saved: dict[str, Any]) -
         "The optimizer's parameter groups differ from the checkpoint's, so the run cannot resume. "
         "Undo the change, or start a new run with train.init_checkpoint.",
     )
-    settings = parameters_of(type(optimizer))
+    for key in ("amsgrad", "centered"):  # these decide which state there is
+        require(
+            fresh[0].get(key) == old[0].get(key), f"optimizer.{key} cannot change within a run."
+        )
+    arguments = parameters_of(type(optimizer))
+    settings = {"lr", *arguments, *(optimizer.defaults if "**" in arguments else ())}
     groups = [
         new | {key: value for key, value in kept.items() if key not in settings}
         for new, kept in zip(fresh, old)

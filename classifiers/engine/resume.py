@@ -4,13 +4,13 @@ import logging
 from typing import Any
 
 from classifiers.config import differences
+from classifiers.config.save import UNSET
 from classifiers.errors import require, some_of
 
 logger = logging.getLogger(__name__)
 _START_ANEW = "or start a new run from these weights with train.init_checkpoint"
 # The checkpoint's state was made under these, and does not carry over to other values.
 _FIXED = ("model._target_", "model.model._target_", "model.model.name", "optimizer._target_")
-_FIXED += ("model.model.num_classes", "model.freeze_backbone")  # type: ignore[assignment]
 # These act only at the start. Leaving them out of the command later does no harm.
 _AT_START = ("train.init_checkpoint", "model.model.pretrained", "model.model.zero_init_residual")
 
@@ -26,7 +26,7 @@ def check_config(saved: dict[str, Any], config: str, seed: int | None) -> None:
     refused = [
         key
         for key, (_, new) in changes.items()
-        if key in (*_FIXED, "train.seed") or (key in _AT_START and new)
+        if key in (*_FIXED, "train.seed") or (key in _AT_START and new and new != UNSET)
     ]
     require(
         not refused,

@@ -26,6 +26,14 @@ def do_test(job: Job, latest_of_run: bool = False) -> dict[str, Any]:
     if changes := models.adopt_preprocessing(cfg, models.inherited_preprocessing(cfg, weights)):
         logger.warning(f"The preprocessing is not that of the weights: {'; '.join(changes)}.")
 
+    origin = os.path.dirname(weights["origin"]) if weights else None
+    is_own = origin is not None and os.path.realpath(origin) == os.path.realpath(job.folder.path)
+    if job.folder.holds_run() and not is_own:
+        logger.warning(
+            f"These are not the weights of the run in {job.folder.path}, whose eval.json, "
+            "predictions.csv and report.html they will replace. train.output_dir keeps them apart."
+        )
+
     classes, outputs = models.classes_of_weights(cfg, weights, datasets.classes_in_test_data(cfg))
     recorded = weights or {}
     device.seed(recorded.get("seed", options.seed or 0))

@@ -116,7 +116,7 @@ def assemble(job: Job, saved: Checkpoint | None) -> tuple[Any, Any, nn.Module, d
     )
     facts: dict[str, Any] = {
         "class_names": classes,
-        "dataset": datasets.describe_training_data(train_loader),
+        "dataset": datasets.identify(train_loader),
         "total_batch_size": getattr(train_loader, "total_batch_size", None),
         "seed": seed,
         "config": job.config_text,
@@ -134,6 +134,7 @@ def assemble(job: Job, saved: Checkpoint | None) -> tuple[Any, Any, nn.Module, d
     head = "keep" if saved else "new" if other_classes else "fit"
     model = models.build_model(cfg, len(classes) if classes else None, weights, head, train_loader)
     models.check_outputs(model, classes, train_loader, test_loader)
+    facts["blank_start"] = models.thaw_random_statistics(model, saved)
     facts |= models.describe_model(cfg, model, train_loader, test_loader)
     if options.sync_bn and comm.get_world_size() > 1:
         if device.is_gpu:

@@ -36,6 +36,12 @@ def _outcomes(run: Path) -> dict[str, tuple[str, bool]]:
         ) from error
 
 
+def _title(run: Path) -> str:
+    """`--eval-only` may have scored other weights in this folder than the run's last."""
+    weights = json.loads((run / "eval.json").read_bytes()).get("weights")
+    return f"{run} (scoring {weights})" if weights else str(run)
+
+
 def compare_runs(run_a: Path, run_b: Path) -> dict[str, Any]:
     """On the images that both scored under the same label. The test is McNemar's exact one."""
     a, b = _outcomes(run_a), _outcomes(run_b)
@@ -79,8 +85,8 @@ def describe_comparison(result: dict[str, Any], run_a: Path, run_b: Path) -> str
         else "This could be noise"
     )
     lines = [
-        f"A  accuracy {result['accuracy_a']:.2%}  {run_a}",
-        f"B  accuracy {result['accuracy_b']:.2%}  {run_b}",
+        f"A  accuracy {result['accuracy_a']:.2%}  {_title(run_a)}",
+        f"B  accuracy {result['accuracy_b']:.2%}  {_title(run_b)}",
         f"B - A: {100 * result['difference']:+.2f} points (95%: {low:+.2f} to {high:+.2f}) "
         f"on {result['num_images']:,} images",
         f"{verdict}: only A is right on {result['only_a_right']:,} and only B on "

@@ -58,13 +58,10 @@ def confusions(found: Predictions) -> list[tuple[int, int, int]]:
 
 
 def details(found: Predictions) -> dict[str, Any]:
-    classes = per_class(found)
-    recalls = [scores["recall"] for scores in classes.values() if scores["support"]]
     gaps = [abs(confidence - accuracy) * size for confidence, accuracy, size in reliability(found)]
     return {
         "accuracy_ci95": wilson_interval(int(found.correct.sum()), len(found)),
-        "balanced_accuracy": sum(recalls) / len(recalls),
         "calibration_error": sum(gaps) / len(found),
         "unreadable": found.unreadable,
-        "per_class": classes,
+        "per_class": per_class(found),
     }

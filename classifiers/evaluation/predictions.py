@@ -34,10 +34,17 @@ class Predictions:
     def name(self, label: int) -> str:
         return self.classes[label] if 0 <= label < len(self.classes) else str(label)
 
+    @property
+    def balanced_accuracy(self) -> float:
+        """The mean recall of the classes that occur."""
+        support, hits = np.bincount(self.labels), np.bincount(self.labels, self.correct)
+        return float((hits[support > 0] / support[support > 0]).mean())
+
     def summary(self) -> dict[str, float]:
         return {
             "accuracy": float(self.correct.mean()),
             "top5_accuracy": float(self.in_top5.mean()),
+            "balanced_accuracy": self.balanced_accuracy,
             "loss": float(self.losses.mean(dtype=np.float64)),
             "num_images": len(self),
             "num_unreadable": len(self.unreadable),

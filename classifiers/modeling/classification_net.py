@@ -66,7 +66,8 @@ class ClassificationNet(nn.Module):
         erasing: probability of blanking a random rectangle of each image.
         mixup, cutmix: the alpha of each, or 0. With both, each batch gets one of them.
         freeze_backbone: train only the head. Implies `freeze_batch_norm`.
-        freeze_batch_norm: keep the BatchNorm statistics that came with the weights.
+        freeze_batch_norm: keep the BatchNorm statistics that came with the weights. The engine
+            turns it off if none came.
     """
 
     class_weights: torch.Tensor | None
@@ -96,7 +97,7 @@ class ClassificationNet(nn.Module):
         self.model, self.normalize = model, Normalize(mean, std)
         self.label_smoothing, self.erasing = label_smoothing, erasing
         self.mixup, self.cutmix = mixup, cutmix
-        self.freeze_batch_norm = freeze_batch_norm or freeze_backbone
+        self.freeze_backbone, self.freeze_batch_norm = freeze_backbone, freeze_batch_norm
         weights = None if class_weights is None else torch.tensor(list(class_weights)).float()
         self.register_buffer("class_weights", weights, persistent=False)
         if freeze_backbone:
@@ -113,7 +114,7 @@ class ClassificationNet(nn.Module):
 
     def train(self, mode: bool = True) -> "ClassificationNet":
         super().train(mode)
-        if self.freeze_batch_norm:
+        if self.freeze_backbone or self.freeze_batch_norm:
             for module in self.model.modules():
                 if getattr(module, "track_running_stats", False):
                     module.eval()

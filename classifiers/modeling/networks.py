@@ -52,8 +52,8 @@ def build_network(
         if name.startswith(TIMM):
             return _build_timm(name, pretrained, image_size, arguments)
         return _build_torchvision(name, pretrained, image_size, zero_init_residual, arguments)
-    except TypeError as error:
-        if not options:
+    except (TypeError, ValueError, AssertionError) as error:
+        if not options or isinstance(error, UserError):
             raise
         raise UserError(f"{name} does not take the options {dict(options)}: {error}") from error
 

@@ -91,7 +91,8 @@ def load_weights(
             f"The weights in {origin} do not fit the model ({details}). "
             + (hint or "Set model.model.name to the network that they were made for.")
         )
-    model.load_state_dict(given)
+    wanted.update(given)  # it carries the modules' versions, which MNASNet insists on
+    model.load_state_dict(wanted)
     if replace and in_head:
         size = len(wanted[in_head[0]])
         logger.info(f"Loaded {origin}, with the head replaced by a new one for {size} classes")

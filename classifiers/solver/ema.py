@@ -14,7 +14,13 @@ class MovingAverage:
     """
 
     def __init__(self, model: nn.Module, decay: float) -> None:
-        self.model = copy.deepcopy(model).requires_grad_(False).eval()
+        # SyncBatchNorm holds a process group, which cannot be copied.
+        groups = (getattr(module, "process_group", None) for module in model.modules())
+        self.model = (
+            copy.deepcopy(model, {id(group): group for group in groups if group})
+            .requires_grad_(False)
+            .eval()
+        )
         self.decay, self.updates = decay, 0
         self._state = self.model.state_dict()
 

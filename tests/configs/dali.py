@@ -5,7 +5,7 @@ from nvidia.dali.plugin.pytorch import DALIClassificationIterator
 
 from classifiers.data import PipelineLoader
 
-from .tiny import dataloader, train
+from .tiny import dataloader, lr_multiplier, model, optimizer, train
 
 
 def dali_iterator(root, auto_reset):

@@ -3,7 +3,7 @@
 import torch
 from detectron2.config import LazyCall as L
 
-from .tiny import dataloader, lr_multiplier, train
+from .tiny import dataloader, lr_multiplier, model, optimizer, train
 
 
 def batches(count, kind):

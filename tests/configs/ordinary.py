@@ -4,7 +4,7 @@ from detectron2.config import LazyCall as L
 from torchvision import transforms as T
 from torchvision.datasets import ImageFolder
 
-from .tiny import dataloader
+from .tiny import dataloader, lr_multiplier, model, optimizer, train
 
 dataloader.train.dataset = L(lambda root, transform: ImageFolder(f"{root}/train", transform))(
     root="",

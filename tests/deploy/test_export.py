@@ -66,7 +66,7 @@ def test_the_manuals_lines_run_without_pytorch(exported, trained):
 
 def test_a_file_that_differs_is_not_written(trained, tmp_path, monkeypatch):
     monkeypatch.setattr(
-        export._Standalone, "forward", lambda self, images: self.network(images / 255)
+        export._Standalone, "forward", lambda self, images: self.net.model(images / 255)
     )
     assert "differ" in refused(
         "export", trained.folder / "model_final.pth", "--output", tmp_path / "a.pt2"

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from tests.helpers import ROOT, encode, photo, write
+from tests.helpers import ROOT, TINY, encode, photo, write
 
 EVERYTHING = [
     *("train.ema.enabled=true", "train.ema.period=2", "train.accumulate=2", "train.patience=9"),
@@ -180,3 +180,32 @@ def test_a_moved_dataset_and_folder_resume_exactly(run, own_digits):
     shutil.move(stop(run, STOP_AT=9).folder, moved.folder)
     run.runs.data = own_digits
     moved.train("--resume").assert_equals(expected)
+
+
+def test_batch_norm_with_no_statistics_learns_throughout(run):
+    expected = run.sibling("thawed").train()
+    stop(run, "model.freeze_batch_norm=true", STOP_AT=5)
+    run.train("--resume", "model.freeze_batch_norm=true").assert_equals(expected)
+
+
+def test_a_changed_validation_set_restarts_the_best_score(run, own_digits):
+    run.runs.data = own_digits
+    stop(run, STOP_AT=27)
+    (own_digits / "val/0/0049.jpg").unlink()
+    assert "validation dataset has changed" in run.train("--resume").output
+    assert run.checkpoint("model_best.pth")["iteration"] == 29
+
+
+def test_an_optimizer_with_a_vague_signature_resumes_exactly(run, tmp_path):
+    text = TINY.read_text() + "import torch\nclass Own(torch.optim.SGD):\n"
+    text += "    def __init__(self, params, **more): super().__init__(params, **more)\n"
+    run.config = write(tmp_path / "own.py", text + "optimizer._target_ = Own\n")
+    stop(run, STOP_AT=15).train("--resume").assert_equals(run.sibling("whole").train())
+
+
+def test_a_wrong_best_metric_costs_no_training(run):
+    assert "val_loss" in run.refused("train.best_metric=f1")
+    assert "at iteration 13" in run.train("--resume", "train.best_metric=val_loss").output
+    run.config = "demo"  # whose evaluator is known, so that it shows before anything is replaced
+    assert "balanced_accuracy" in run.refused("--overwrite", "train.best_metric=ema_accuracy")
+    assert run.checkpoint()["iteration"] == 29

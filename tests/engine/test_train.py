@@ -146,3 +146,18 @@ def test_a_terminal_gets_a_progress_bar(run):
     bar = [line for line in screen.decode().split("\r") if "|" in line][-1]
     for part in ("epoch 3/3", " loss ", "val loss", "top-1", "top-5", "images/s", "left"):
         assert part in bar
+
+
+@pytest.mark.parametrize(
+    "error, advice",
+    [
+        (torch.OutOfMemoryError("CUDA out of memory"), "train.accumulate"),
+        (ValueError("Expected more than 1 value per channel"), "BatchNorm"),
+    ],
+)
+def test_a_batch_of_the_wrong_size_is_explained(run, monkeypatch, error, advice):
+    def fail(trainer):
+        raise error
+
+    monkeypatch.setattr(Trainer, "run_step", fail)
+    assert advice in run.refused()

@@ -23,6 +23,7 @@ def test_against_scikit_learn():
         {
             "accuracy": metrics.accuracy_score(labels, logits.argmax(1)),
             "top5_accuracy": metrics.top_k_accuracy_score(labels, logits, k=5, labels=classes),
+            "balanced_accuracy": metrics.balanced_accuracy_score(labels, logits.argmax(1)),
             "loss": metrics.log_loss(labels, probabilities, labels=classes),
             "num_images": 100,
             "num_unreadable": 0,

@@ -34,7 +34,7 @@ def test_the_interval_is_scipys(hits, count):
 @pytest.mark.parametrize("count, classes", [(500, 7), (30, 40)])
 def test_against_scikit_learn(count, classes):
     found = made_up(count, classes)
-    ours, pair = details(found), (found.labels, found.predicted)
+    ours, pair = found.summary() | details(found), (found.labels, found.predicted)
     assert ours["balanced_accuracy"] == pytest.approx(metrics.balanced_accuracy_score(*pair))
     expected = metrics.precision_recall_fscore_support(*pair, zero_division=0)
     for key, values in zip(("precision", "recall", "f1", "support"), expected):

@@ -143,3 +143,9 @@ def test_weight_files_as_others_save_them(save, tmp_path):
     save(state, tmp_path / "weights")
     load_weights(model, read_checkpoint(tmp_path / "weights")["model"], "a file")
     torch.testing.assert_close(model.model.state_dict(), state)
+
+
+def test_a_network_that_needs_its_version_loads():
+    state, network = dict(build_network("mnasnet0_5").state_dict()), build_network("mnasnet0_5")
+    load_weights(network, state, "a file")
+    torch.testing.assert_close(dict(network.state_dict()), state)

@@ -65,3 +65,18 @@ def test_the_backbone_gets_its_own_rate():
     assert rates == pytest.approx(
         {name: 0.1 if name[0] == "6" else 0.01 for name, _ in net.named_parameters()}
     )
+
+
+def test_the_average_of_a_net_with_sync_bn():
+    group = torch.distributed.ProcessGroup(torch.distributed.HashStore(), 0, 1)
+    assert (
+        MovingAverage(torch.nn.SyncBatchNorm(2, process_group=group), 0.5).model.process_group
+        is group
+    )
+
+
+def test_earlier_layers_get_lower_rates():
+    net = torch.nn.Sequential(*(torch.nn.Linear(1, 1) for _ in range(5)))
+    groups = parameter_groups(net, 1.0, backbone_lr_factor=0.5, depth_decay=0.5)
+    assert [group["lr"] for group in groups] == [1, 0.5, 0.25, 0.125, 0.0625]
+    assert all(group["params"][0] is layer.weight for group, layer in zip(groups, net[::-1]))
