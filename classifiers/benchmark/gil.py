@@ -18,7 +18,7 @@ _IMAGES = 2000
 
 
 def gil_share(work: Workload) -> float:
-    """An upper bound: all of one thread's time, less that in calls known to release the GIL."""
+    """All of one thread's time, less that inside the calls that are known to release the GIL."""
     released = 0.0
 
     def timed(function: Callable[..., Any]) -> Callable[..., Any]:

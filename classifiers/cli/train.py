@@ -73,9 +73,12 @@ def _run_rank(args: argparse.Namespace, rank: Rank) -> int:
 
 
 def _how_to_go_on(args: argparse.Namespace, number: int, saved: str) -> str:
-    name = signal.Signals(number).name
+    from classifiers.engine.launch import typed_program
+
+    stopped = f"Stopped by a signal ({signal.Signals(number).name})"
     if not saved:
-        return f"Stopped by a signal ({name}). Run the same command to evaluate again."
+        return f"{stopped}. Run the same command to evaluate again."
     kept = [word for word in args.argv[1:] if word not in ("--overwrite", "--resume")]
-    command = shlex.join(["classifiers", "train", *kept, "--resume"])
-    return f"Stopped by a signal ({name}) and saved {saved}. To resume, add --resume:\n  {command}"
+    program = typed_program()
+    command = f":\n  {shlex.join([*program, *kept, '--resume'])}" if program else "."
+    return f"{stopped} and saved {saved}. To resume, add --resume{command}"

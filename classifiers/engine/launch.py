@@ -21,7 +21,7 @@ from typing import NoReturn
 from classifiers.engine.signals import STOP_SIGNALS, die_with_parent, handling
 from classifiers.errors import UserError, require
 
-_LAUNCHER = "CLASSIFIERS_LAUNCHER"  # JSON: its pid, the pipe for failures, and the job's URL
+_LAUNCHER = "CLASSIFIERS_LAUNCHER"  # JSON: its pid, command and pipe for failures; the URL
 _GRACE_SECONDS = 5
 _LOST_PEER = re.compile(r"Connection (closed|reset) by peer|Broken pipe|Socket closed")
 
@@ -45,6 +45,19 @@ def assigned_rank() -> Rank | None:
     rank, world_size, local_rank = (int(os.environ[name]) for name in names)
     url = json.loads(os.environ[_LAUNCHER])["url"] if _LAUNCHER in os.environ else "env://"
     return Rank(rank, world_size, local_rank, int(os.environ.get("LOCAL_WORLD_SIZE", 1)), url)
+
+
+def _program() -> list[str]:
+    """This process's command line, up to the training arguments."""
+    words = sys.orig_argv[: len(sys.orig_argv) - len(sys.argv) + 1]
+    return words + ["train"] * (sys.argv[1:2] == ["train"])
+
+
+def typed_program() -> list[str] | None:
+    """How the user started training. None under torchrun, whose command line a rank cannot see."""
+    if _LAUNCHER in os.environ:
+        return json.loads(os.environ[_LAUNCHER])["command"]
+    return None if assigned_rank() else _program()
 
 
 def run_as_rank(main: Callable[[], int]) -> NoReturn:
@@ -91,7 +104,9 @@ def launch(
         environment.setdefault("GLOO_SOCKET_IFNAME", "lo")
     failures, pipe = os.pipe()
     os.set_blocking(failures, False)
-    environment[_LAUNCHER] = json.dumps({"pid": os.getpid(), "pipe": pipe, "url": url})
+    environment[_LAUNCHER] = json.dumps(
+        {"pid": os.getpid(), "pipe": pipe, "url": url, "command": _program()}
+    )
     environment |= {"WORLD_SIZE": str(processes * machines), "LOCAL_WORLD_SIZE": str(processes)}
 
     job = _Job(failures)

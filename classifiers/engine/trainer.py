@@ -8,7 +8,7 @@ from dataclasses import astuple, dataclass
 from typing import Any
 
 import torch
-from detectron2.engine import TrainerBase
+from detectron2.engine import HookBase, TrainerBase
 from detectron2.utils import comm
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
@@ -205,6 +205,10 @@ class Trainer(TrainerBase):
             self.grad_scaler.load_state_dict(state["grad_scaler"])
         unlogged = state["unlogged"]
         self._sums, self._count, self.lr = unlogged["sums"], unlogged["count"], unlogged["lr"]
+
+
+class Hook(HookBase):
+    trainer: Trainer
 
 
 def batch_size_of(data: Any) -> int:

@@ -1,5 +1,7 @@
 """`report.html` and `suspects.csv`."""
 
+import functools
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -39,11 +41,26 @@ def write_report(
             reliability=charts.line_chart("Reliability", "confidence", series, "{:.0%}", unit=True),
             bin_sizes=[size for _, _, size in bins],
             summary=found.summary(),
+            words=_in_words,
             classes=worst[:_CLASSES_SHOWN],
             mistakes=[_mistake(found, row, dataset) for row in wrong],
         )
     write_page(folder / "report.html", "report.html", **values)
     return folder / "report.html"
+
+
+def _in_words(name: str) -> str:
+    """A WordNet id, such as ImageNet's n01440764, with its meaning beside it."""
+    meaning = _wordnet().get(name) if re.fullmatch(r"n\d{8}", name) else None
+    return f"{name} {meaning.partition(',')[0]}" if meaning else name
+
+
+@functools.cache
+def _wordnet() -> Any:
+    from timm.data import ImageNetInfo
+
+    subsets: list[Any] = [ImageNetInfo(name) for name in ("imagenet-1k", "imagenet-22k")]
+    return {k: v for subset in subsets for k, v in subset.label_descriptions(as_dict=True).items()}
 
 
 def rank_suspects(found: Predictions) -> np.ndarray:

@@ -63,11 +63,8 @@ def _build_timm(
 ) -> nn.Module:
     import timm
 
-    require(
-        isinstance(pretrained, bool),
-        f"timm's weights are part of the name, as in {TIMM}resnet50.a1_in1k. "
-        "Set model.model.pretrained to true or false.",
-    )
+    if isinstance(pretrained, str):
+        logger.warning(f"{name} names its own weights, so {pretrained} counts as true.")
     card = _timm_card(name)
     if image_size and card and card.fixed_input_size and image_size != card.input_size[-1]:
         arguments["img_size"] = image_size

@@ -6,6 +6,7 @@ import torch
 from PIL import Image
 
 from classifiers import Predictor, read_image
+from classifiers.device.runtime import available_kinds
 from classifiers.errors import UserError
 from tests.data.test_formats import oriented
 from tests.helpers import ROOT, TINY, command, read_rows, refused, succeeds, write
@@ -21,7 +22,8 @@ def assert_agree(rows, expected):
         (r["path"], r["prediction"]) for r in expected
     ]
     assert [float(r["confidence"]) for r in rows] == pytest.approx(
-        [float(r["confidence"]) for r in expected], abs=1e-4
+        [float(r["confidence"]) for r in expected],
+        abs=1e-4 if available_kinds() == ["cpu"] else 5e-3,
     )
 
 

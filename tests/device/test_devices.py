@@ -1,5 +1,6 @@
 """Parametrised over the devices present, so the same tests run on a GPU."""
 
+import inspect
 from itertools import islice
 from types import SimpleNamespace
 
@@ -131,3 +132,31 @@ def test_the_cpu_keeps_plain_defaults():
 @pytest.mark.skipif(torch.__version__.startswith("2.8."), reason="IPEX may be installed")
 def test_a_missing_ipex_is_explained(run):
     assert "make setup-ipex" in run.refused("train.ipex=true")
+
+
+@pytest.mark.parametrize(
+    "_", [0, pytest.param(1, marks=pytest.mark.ipex)], ids=["this torch", "torch 2.8"]
+)
+@pytest.mark.parametrize("kind", ["cuda", "xpu"])
+def test_our_calls_fit_torchs_signatures(kind, _):
+    """The nearest that a machine without the hardware gets to running them."""
+    api, device = torch.get_device_module(kind), torch.device(kind, 0)
+    calls = {
+        name: [device]
+        for name in ("set_device", "get_device_name", "get_device_properties", "current_stream")
+    }
+    calls |= {
+        "device_count": [],
+        "is_available": [],
+        "synchronize": [],
+        "manual_seed": [0],
+        "stream": [None],
+    }
+    for name, arguments in calls.items():
+        inspect.signature(getattr(api, name)).bind(*arguments)
+    inspect.signature(api.is_bf16_supported).bind(including_emulation=False)
+    inspect.signature(api.Stream.__new__).bind(api.Stream, device)
+    assert callable(api.Stream.wait_stream) and torch.amp.is_autocast_available(kind)
+    assert (
+        kind in torch.distributed.Backend.backend_capability[{"cuda": "nccl", "xpu": "xccl"}[kind]]
+    )

@@ -103,7 +103,7 @@ def add_table(builder: CatalogBuilder, locator: Locator, by_name: bool = True) -
 
 
 def _is_no_image(row: Row, locator: Locator, has_splits: bool) -> bool:
-    """In a table of bare ids: whether a row with no file is a header or a total, not a lost image."""
+    """Whether a bare id with no file is a header or a total, rather than a lost image."""
     rows = locator.table.rows
     is_at_edge = row is rows[0] or row is rows[-1]
     has_own_label = is_at_edge and sum(other.label == row.label for other in rows) == 1

@@ -1,0 +1,85 @@
+"""Hooks that save the run: periodically, and when asked to stop."""
+
+import logging
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from detectron2.utils import comm
+
+from classifiers.checkpoint import CheckpointStore
+from classifiers.device.distributed import gather_all, start_maximum
+from classifiers.engine.length import Length
+from classifiers.engine.signals import Stopped, StopRequest
+from classifiers.engine.trainer import Hook
+from classifiers.solver import MovingAverage
+
+logger = logging.getLogger(__name__)
+
+
+class Checkpoints(Hook):
+    """Saves each period and at the end. `facts` are the keys that stay the same all run."""
+
+    def __init__(
+        self,
+        store: CheckpointStore,
+        length: Length,
+        period: int | None,
+        facts: dict[str, Any],
+        average: MovingAverage | None,
+    ) -> None:
+        self.store, self.length, self.period = store, length, period
+        self.facts, self.average = facts, average
+        self._saved: tuple[int, Path] | None = None
+
+    def content(self, status: str) -> dict[str, Any]:
+        """`status`: `hooks_pending` amid the hooks of a step, `running` after them, `finished`."""
+        self.trainer.check_weights()
+        return self.facts | {
+            "model": self.trainer.net.state_dict(),
+            "ema": self.average.model.state_dict() if self.average else None,
+            "trainer": self.trainer.state_dict(),
+            "iteration": self.trainer.iter,
+            "status": status,
+        }
+
+    def save(self, status: str = "running") -> Path | None:
+        """`check_losses` must have run since the last step."""
+        if not comm.is_main_process():
+            return None
+        if not self._saved or self._saved[0] != self.trainer.iter:
+            self._saved = self.trainer.iter, self.store.save(self.content(status))
+        return self._saved[1]
+
+    def after_step(self) -> None:
+        is_last = self.trainer.is_last
+        is_due = self.length.is_due(self.trainer.iter, self.period)
+        if is_due or is_last:
+            self.trainer.check_losses()
+        if is_due:
+            self.save("finished" if is_last else "running")
+        if is_last and comm.is_main_process():
+            path = self.store.save(self.content("finished"), final=True)
+            logger.info(f"Finished. The final weights are in {path}")
+
+
+class StopOnSignal(Hook):
+    """The ranks vote at each step and read the result at the next, so that none has to wait."""
+
+    def __init__(self, request: StopRequest, checkpoints: Checkpoints) -> None:
+        self.request, self.checkpoints = request, checkpoints
+        self._vote: Callable[[], list[int]] = lambda: [0]
+
+    def after_step(self) -> None:
+        (signal,) = self._vote() if comm.get_world_size() > 1 else [self.request.number]
+        if self.trainer.is_last:
+            return
+        if signal:
+            self.trainer.check_losses()
+            raise save_and_stop(Stopped(signal), self.checkpoints, "running")
+        self._vote = start_maximum(self.request.number)
+
+
+def save_and_stop(stop: Stopped, checkpoints: Checkpoints, status: str) -> Stopped:
+    stop.saved = gather_all(str(checkpoints.save(status)))[0]  # no rank leaves before it is saved
+    return stop

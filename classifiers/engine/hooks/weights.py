@@ -1,0 +1,43 @@
+"""Hooks that steer and follow the weights."""
+
+from collections.abc import Callable
+
+from classifiers.engine.trainer import Hook
+from classifiers.solver import MovingAverage
+
+
+class LearningRate(Hook):
+    """Keeps no state, unlike detectron2's, so a resumed run follows today's config."""
+
+    def __init__(self, multiplier: Callable[[float], float] | None) -> None:
+        self.multiplier = multiplier
+
+    def before_train(self) -> None:
+        self._base = [group["lr"] for group in self.trainer.optimizer.param_groups]
+        self._set(max(self.trainer.start_iter - 1, 0))  # pending hooks may save the last step again
+
+    def before_step(self) -> None:
+        self._set(self.trainer.iter)
+
+    def _set(self, iteration: int) -> None:
+        factor = self.multiplier(iteration / self.trainer.max_iter) if self.multiplier else 1
+        for group, base in zip(self.trainer.optimizer.param_groups, self._base):
+            group["lr"] = base * factor
+
+
+class Averaging(Hook):
+    def __init__(self, average: MovingAverage, period: int) -> None:
+        self.average, self.period = average, period
+
+    def after_step(self) -> None:
+        # Pending hooks run again after a resume, and that step is in the average already.
+        if (
+            self.trainer.iter + 1
+        ) % self.period == 0 and self.trainer.iter >= self.trainer.start_iter:
+            self.average.update(self.trainer.net)
+
+    def state_dict(self) -> dict[str, int]:
+        return {"updates": self.average.updates}
+
+    def load_state_dict(self, state: dict[str, int]) -> None:
+        self.average.updates = state["updates"]

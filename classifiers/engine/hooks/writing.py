@@ -1,0 +1,80 @@
+"""The hook that writes metrics and shows progress."""
+
+import contextlib
+import dataclasses
+import logging
+from pathlib import Path
+
+from detectron2.utils import comm
+from detectron2.utils.events import EventWriter, JSONWriter, TensorboardXWriter
+
+from classifiers.data import TrainLoader
+from classifiers.engine.length import Length
+from classifiers.engine.progress import ProgressWriter
+from classifiers.engine.trainer import Hook, Meter
+from classifiers.files import explain_write_errors
+
+logger = logging.getLogger(__name__)
+
+
+class Logging(Hook):
+    """Writes one line each period, and one for each step that has an evaluation."""
+
+    _STEPS_TO_JUDGE_WAITING = 50
+
+    def __init__(self, folder: Path, length: Length, period: int) -> None:
+        self.folder, self.length, self.period = folder, length, period
+        self._writers: list[EventWriter] = []
+        self._progress: ProgressWriter | None = None
+        self._written = self._first = Meter()
+        self._warned = False
+
+    def before_train(self) -> None:
+        if comm.is_main_process():
+            start = self.trainer.start_iter
+            self._progress = ProgressWriter(self.length, start)
+            with explain_write_errors(self.folder):
+                self._writers = [
+                    self._progress,
+                    JSONWriter(str(self.folder / "metrics.json")),
+                    TensorboardXWriter(str(self.folder), purge_step=start or None),
+                ]
+
+    def after_step(self) -> None:
+        trainer = self.trainer
+        if trainer.evaluated or trainer.is_last or (trainer.iter + 1) % self.period == 0:
+            scalars = trainer.take_losses() | {"lr": trainer.lr} | self._speed()
+            trainer.storage.put_scalars(**scalars, smoothing_hint=False)
+            if isinstance(trainer.data_loader, TrainLoader):
+                trainer.data_loader.unreadable.share()
+            with explain_write_errors(self.folder / "metrics.json"):
+                for writer in self._writers:
+                    writer.write()
+        if self._progress:
+            self._progress.advance(trainer.iter + 1)
+
+    def _speed(self) -> dict[str, float]:
+        now = dataclasses.replace(self.trainer.meter)
+        recent, steady, self._written = now - self._written, now - self._first, now
+        self._first = self._first if self._first.steps else now  # the first period is warm-up
+        if not recent.steps:
+            return {"eta_seconds": 0.0}
+        if steady.steps >= self._STEPS_TO_JUDGE_WAITING and not self._warned:
+            self._warned = (share := steady.data_seconds / steady.seconds) > 0.5
+            if self._warned:
+                logger.warning(
+                    f"Training waits for data {share:.0%} of the time. Try more workers, a packed "
+                    "dataset or dataloader.pipeline=gpu; tools/benchmark_loader.py measures them."
+                )
+        steps_left = self.trainer.max_iter - self.trainer.iter - 1
+        return {
+            "time": recent.seconds / recent.steps,
+            "data_time": recent.data_seconds / recent.steps,
+            "images_per_second": recent.images / recent.seconds,
+            "eta_seconds": steps_left * steady.seconds / steady.steps,
+        }
+
+    def after_train(self) -> None:
+        for writer in self._writers:
+            with contextlib.suppress(OSError):
+                writer.close()
