@@ -18,6 +18,7 @@ class Chart:
     x_ticks: list[tuple[float, str]]
     y_ticks: list[tuple[float, str]]
     lines: dict[str, list[tuple[float, float]]]
+    peak: str | None  # the highest value, if it is off the top
 
 
 def line_chart(
@@ -32,7 +33,8 @@ def line_chart(
 
     Args:
         unit: both axes are shares, from 0 to 1.
-        clip: let a few wild values leave the top, rather than flatten all the rest.
+        clip: let a few wild values leave the top, rather than flatten all the rest. The
+            first value of all is never taken for wild.
     """
     arrays = {name: _thinned(np.array(points, float)) for name, points in series.items() if points}
     if not arrays:
@@ -40,14 +42,16 @@ def line_chart(
     xs, ys = np.concatenate(list(arrays.values())).T
     x_ticks = _ticks(1 if unit else max(xs.max(), 5))
     y_ticks = _ticks(1 if unit else ys.max())
-    if clip and ys.max() > 5 * (usual := np.quantile(ys, 0.8)) > 0:
-        y_ticks = _ticks(3 * usual)
+    usual = max(3 * np.quantile(ys, 0.8), ys[0])
+    clipped = clip and ys.max() > 2 * usual > 0
+    if clipped:
+        y_ticks = _ticks(usual)
 
     def x_at(x: float) -> float:
         return round(LEFT + WIDTH * x / x_ticks[-1], 1)
 
     def y_at(y: float) -> float:
-        return round(TOP + HEIGHT * (1 - min(max(y / y_ticks[-1], -0.02), 1.05)), 1)
+        return round(TOP + HEIGHT * (1 - min(max(y / y_ticks[-1], -0.02), 100)), 1)
 
     return Chart(
         title,
@@ -58,6 +62,7 @@ def line_chart(
         ],
         [(y_at(y), y_format.format(y)) for y in y_ticks],
         {name: [(x_at(x), y_at(y)) for x, y in points] for name, points in arrays.items()},
+        y_format.format(ys.max()) if clipped else None,
     )
 
 

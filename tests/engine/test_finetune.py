@@ -140,9 +140,9 @@ def test_imagenet_weights_score_whichever_wnids_are_present(run, tmp_path):
         *arguments,
         f"dataloader.test.dataset.root={write_photos(tmp_path / 'few', [wnids[3], wnids[700]])}",
     )
-    assert run.scores["accuracy"] == 0.5 and {row["prediction"] for row in run.predictions} == {
-        wnids[700]
-    }
+    assert run.scores["accuracy"] == 0.5
+    assert {row["prediction"] for row in run.predictions} == {wnids[700]}
+    assert f"{wnids[700]} paper towel" in (run.folder / "report.html").read_text()
 
 
 @pytest.mark.hub
