@@ -14,7 +14,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("target", metavar="DST", help="a new or empty folder")
     add("--short-side", type=positive, metavar="N", help="shrink larger images to this")
     add("--raw", action="store_true", help="store pixels, which need no decoding")
-    add("--quality", type=positive, default=90, metavar="Q", help="of shrunk JPEGs (default: 90)")
+    quality = "of shrunk JPEGs (default: 90); from 95, colour keeps its full resolution"
+    add("--quality", type=positive, default=90, metavar="Q", help=quality)
     add("--shard-mb", type=positive, default=1024, metavar="N", help="default: 1024")
     add("-j", "--workers", type=positive, metavar="N", help="default: the cores available")
 

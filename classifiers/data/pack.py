@@ -31,6 +31,7 @@ from classifiers.files import explain_write_errors, sync_folder
 
 logger = logging.getLogger(__name__)
 _SUFFIXES = {b"\xff\xd8": "jpg", b"\x89P": "png", b"P6": "ppm", b"RI": "webp"}
+_FULL_COLOUR_QUALITY = 95  # from here on, halving the colour's resolution is the larger loss
 
 
 def pack_dataset(
@@ -101,7 +102,10 @@ def _encode(
         if factor >= 1 and not raw:
             return data, None
         pixels = scaled(picture, factor, "bicubic") if factor < 1 else picture.upright()
-        form = dict(format="PPM") if raw else dict(format="JPEG", quality=quality)
+        colour = "4:4:4" if quality >= _FULL_COLOUR_QUALITY else "4:2:0"
+        form = (
+            dict(format="PPM") if raw else dict(format="JPEG", quality=quality, subsampling=colour)
+        )
         Image.fromarray(pixels).save(stream := io.BytesIO(), **form)
     except OSError as error:
         return data, str(error)

@@ -1,4 +1,5 @@
 import contextlib
+import io
 import json
 import pickle
 import subprocess
@@ -61,6 +62,13 @@ def test_downsizing(raw, tmp_path):
     assert np.array_equal(dataset.open(2).upright(), Image.open(small))  # never enlarged
     with pytest.raises(UnreadableImage):
         dataset.open(1)
+
+
+@pytest.mark.parametrize("quality, luma_samples", [(90, 2), (95, 1)])
+def test_a_high_quality_keeps_the_colour_whole(quality, luma_samples, digits, tmp_path):
+    pack.pack_dataset(digits, tmp_path / "pack", short_side=16, quality=quality)
+    image = Image.open(io.BytesIO(ImageDataset(tmp_path / "pack", "all").read(0)))
+    assert image.size == (16, 16) and image.layer[0][1:3] == (luma_samples, luma_samples)
 
 
 @pytest.mark.parametrize("raw", [False, True])
