@@ -18,10 +18,10 @@ from classifiers.benchmark.timing import Contender, race
 from classifiers.config import build
 from classifiers.data import TrainLoader
 from classifiers.device import Precision
+from classifiers.engine.assembly import assemble, build_trainer
 from classifiers.engine.job import Job, prepare_job, read_config
 from classifiers.engine.launch import Rank
 from classifiers.engine.models import network_of
-from classifiers.engine.train import assemble, build_trainer
 from classifiers.engine.trainer import batch_size_of
 
 logger = logging.getLogger(__name__)

@@ -40,9 +40,8 @@ def device_job(slots: Slots, transform: Transform, size: int, device: Device) ->
             crop = transform.crop(*picture.size, rng)
             left, top, right, bottom = map(round, stored_box(picture, crop.box))
             left, top = min(left, picture.width - 1), min(top, picture.height - 1)
-            sample = _Sample(
-                picture, (left, top, max(right, left + 1), max(bottom, top + 1)), crop.flip, rng
-            )
+            region = left, top, max(right, left + 1), max(bottom, top + 1)
+            sample = _Sample(picture, region, crop.flip, rng)
             if on_host or type(picture) is not JpegPicture:
                 pixels = np.array(picture.region(sample.region, 1))
                 sample.pixels = torch.from_numpy(pixels).permute(2, 0, 1)
@@ -54,9 +53,8 @@ def device_job(slots: Slots, transform: Transform, size: int, device: Device) ->
         shape = (len(slots.indices), 3, size, size)
         images = torch.empty(shape, dtype=torch.uint8, device=device.torch)
         for group in _groups({slot: s for slot, s in sorted(samples.items()) if s.pixels is None}):
-            for slot, whole in zip(
-                group, _decode([samples[slot].picture for slot in group], device)
-            ):
+            decoded = _decode([samples[slot].picture for slot in group], device)
+            for slot, whole in zip(group, decoded):
                 if whole is None:
                     del samples[slot]
                     load(slot, on_host=True)

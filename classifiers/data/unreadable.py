@@ -62,5 +62,5 @@ class UnreadableLog:
             raise UserError(
                 f"{len(self._own):,} training images are unreadable, more than the limit of "
                 f"{limit:.0%}; for one, {path_of(self.dataset, index)}: {reason}. List them with "
-                "tools/check_dataset.py, or raise dataloader.train.max_unreadable."
+                "`classifiers check`, or raise dataloader.train.max_unreadable."
             )

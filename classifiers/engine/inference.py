@@ -104,11 +104,8 @@ class Tester:
         return _plain(evaluator.evaluate() or {})
 
     def _check_count(self) -> None:
-        expected = length_of(self.dataset)
-        if (found := self.predictions) and expected not in (
-            None,
-            len(found) + len(found.unreadable),
-        ):
+        expected, found = length_of(self.dataset), self.predictions
+        if found and expected not in (None, len(found) + len(found.unreadable)):
             logger.warning(
                 f"The test loader gave {len(found):,} images of {expected:,}, so the "
                 "scores are not the dataset's. classifiers.build_data_loader gives each image once."

@@ -31,9 +31,8 @@ class Averaging(Hook):
 
     def after_step(self) -> None:
         # Pending hooks run again after a resume, and that step is in the average already.
-        if (
-            self.trainer.iter + 1
-        ) % self.period == 0 and self.trainer.iter >= self.trainer.start_iter:
+        is_new = self.trainer.iter >= self.trainer.start_iter
+        if is_new and (self.trainer.iter + 1) % self.period == 0:
             self.average.update(self.trainer.net)
 
     def state_dict(self) -> dict[str, int]:

@@ -64,7 +64,7 @@ class Logging(Hook):
             if self._warned:
                 logger.warning(
                     f"Training waits for data {share:.0%} of the time. Try more workers, a packed "
-                    "dataset or dataloader.pipeline=gpu; tools/benchmark_loader.py measures them."
+                    "dataset or dataloader.pipeline=gpu; `classifiers benchmark-loader` times them."
                 )
         steps_left = self.trainer.max_iter - self.trainer.iter - 1
         return {
