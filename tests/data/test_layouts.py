@@ -7,7 +7,7 @@ import pytest
 from classifiers.data import ImageDataset
 from classifiers.errors import UserError
 from tests.data.layouts import LAYOUTS, imagenet_with_numbers, spreadsheet
-from tests.helpers import encode, photo, write, write_photos
+from tests.helpers import assert_same, encode, photo, write, write_photos
 
 
 def content(root, split):
@@ -34,7 +34,10 @@ def test_a_messy_copy_gives_the_clean_result(layout, data, request, run, tmp_pat
     expected = run.sibling("clean").train(
         "train.max_iter=8", f"dataloader.train.dataset.root={clean}"
     )
-    run.train("train.max_iter=8", f"dataloader.train.dataset.root={messy}").assert_equals(expected)
+    run.train("train.max_iter=8", f"dataloader.train.dataset.root={messy}")
+    assert_same(run.checkpoint()["model"], expected.checkpoint()["model"])
+    for key in ("accuracy", "loss", "num_images", "per_class"):
+        assert run.scores[key] == expected.scores[key]
 
 
 @pytest.mark.parametrize("layout", [LAYOUTS[0], spreadsheet])
