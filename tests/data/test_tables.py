@@ -79,6 +79,7 @@ def test_variants_give_the_clean_result(table, content):
         (CLEAN.replace("cat,val", "cat,"), "line 4: the split is ''"),
         (CLEAN.replace(".jpg", "x.jpg"), "line 2: there is no image 'im/ax.jpg'"),
         (CLEAN.replace("big dog", "dog, big"), "line 3 has more cells"),
+        ("path,label\n" + ROWS, "line 2 has more cells"),
         (
             "file,class,category\nim/a.jpg,cat,pet\nim/b b.jpg,dog,pet\n",
             "group the images differently",

@@ -83,9 +83,10 @@ def _is_consistent(catalog: Catalog) -> bool:
     if list(map(type, collections)) != [list, list, dict, dict, dict]:
         return False
     texts = [catalog.layout, catalog.base, catalog.fingerprint, catalog.shard_folder]
+    texts += [*catalog.classes, *catalog.warnings, *catalog.problems.values()]
     sizes = np.array(list(shards.values()), np.int64)
     return bool(
-        all(isinstance(text, str) for text in (*texts, *catalog.classes))
+        all(isinstance(text, str) for text in texts)
         and len(catalog.splits) == len(catalog.draws) == len(catalog.bounds) - 1 == count > 0
         and len(places) == (count if shards else 0)
         and len(catalog.checksums) in (0, count)

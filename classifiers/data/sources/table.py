@@ -79,6 +79,7 @@ def read_table(file: str) -> Table:
         raise NoLabels(f"{file} has no rows of images.")
     names = [_plain(cell) for cell in header[1]] if header else []
     path, label, split = _find_columns(file, names, lines)
+    titles: dict[int | None, str] = dict(enumerate(names))  # a column may have none
 
     rows = []
     for number, cells in lines:
@@ -90,13 +91,11 @@ def read_table(file: str) -> Table:
         )
         name = "" if _NO_LABEL.fullmatch(cells[label]) else class_name(cells[label])
         require("\n" not in name, f"{where}: the label spans lines. Is a quote left open?")
-        if (
-            header and names[label] == "predictionstring"
-        ):  # Kaggle's ImageNet: the class, then boxes
+        if titles.get(label) == "predictionstring":  # Kaggle's ImageNet: the class, then boxes
             name = name.partition(" ")[0]
         code = None
         if split is not None:
-            is_flag = bool(header) and names[split] == "isvalid"
+            is_flag = titles.get(split) == "isvalid"
             code = _IS_VALID.get(cells[split].lower()) if is_flag else split_named(cells[split])
             require(
                 code is not None or not (is_image_name(cells[path]) or (name and cells[split])),
