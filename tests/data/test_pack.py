@@ -9,7 +9,7 @@ import zlib
 import numpy as np
 import pytest
 import webdataset
-from hypothesis import example, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
@@ -181,13 +181,14 @@ JSON = st.recursive(
 )
 
 
-@settings(max_examples=600)
+@settings(max_examples=600, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(
     st.lists(st.tuples(st.integers(0, 3000), st.integers(0, 255)), max_size=3),
     st.lists(st.tuples(st.integers(0, 15), JSON), max_size=2),
 )
 @example(flips=[], values=[(9, [[]])])  # a warning that is not text
-def test_a_fuzzed_index_with_a_valid_checksum_is_read_or_refused(victim, flips, values):
+def test_a_fuzzed_index_with_a_valid_checksum_is_read_or_refused(victim, caplog, flips, values):
+    caplog.set_level("ERROR", "classifiers")  # xdist cannot carry a warning with a lone surrogate
     root, original = victim
     magic, text, arrays = original[:-4].split(b"\n", 2)
     header, arrays = json.loads(text), arrays[-(len(magic) + len(text) + 2) % 8 :]
