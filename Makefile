@@ -2,7 +2,7 @@ PYTHON := .conda/bin/python
 PROJECT := setup.py classifiers/data/images/_resize.c
 
 .DELETE_ON_ERROR:
-.PHONY: setup setup-ipex setup-dali demo test drills test-ipex test-dali test-install test-accuracy lint
+.PHONY: setup setup-ipex setup-dali demo test drills test-ipex test-dali test-install test-accuracy test-families lint
 
 setup: .conda/.installed
 setup-ipex: .conda-ipex/.installed
@@ -46,6 +46,9 @@ test-install: setup
 
 test-accuracy: setup
 	$(PYTHON) -m pytest -q -m hub
+
+test-families: setup
+	$(PYTHON) -m pytest -q -n 2 -m families
 
 lint: setup
 	$(PYTHON) -m ruff check .

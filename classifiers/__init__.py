@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from classifiers.config import get_config
     from classifiers.data import build_data_loader, read_image
     from classifiers.deploy import Predictor
-    from classifiers.evaluation import ClassificationAcc
+    from classifiers.evaluation import ClassificationAcc, evaluate
     from classifiers.modeling import ClassificationNet
 
 __version__ = "0.1.0"
@@ -16,6 +16,7 @@ __all__ = [
     "ClassificationNet",
     "Predictor",
     "build_data_loader",
+    "evaluate",
     "get_config",
     "read_image",
 ]
@@ -26,6 +27,7 @@ _HOMES = {
     "ClassificationNet": "modeling",
     "Predictor": "deploy",
     "build_data_loader": "data",
+    "evaluate": "evaluation",
     "get_config": "config",
     "read_image": "data",
 }

@@ -14,6 +14,14 @@ class UnreadableImage(UserError, OSError):
     """A file that gives no picture. The message says why."""
 
 
+class Stopped(BaseException):
+    """All ranks have agreed to stop. Not an `Exception`, which detectron2 would log as a crash."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number  # of the signal
+        self.saved = ""  # where the run can be resumed from
+
+
 def require(condition: object, message: str) -> None:
     if not condition:
         raise UserError(message)

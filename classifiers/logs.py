@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -54,6 +55,11 @@ def _attached(handler: logging.Handler) -> Iterator[None]:
             logger.setLevel(level)
             logger.propagate = propagate
         handler.close()
+
+
+def shows_bars() -> bool:
+    is_main = os.environ.get("RANK", "0") == "0"
+    return is_main and sys.stdout.isatty() and sys.stderr.isatty()
 
 
 def log_to_console(stream: TextIO | None = None) -> contextlib.AbstractContextManager[None]:

@@ -73,3 +73,30 @@ class FaultyAcc(ClassificationAcc):
             print("evaluating", flush=True)
             time.sleep(float(seconds))
         super().process(inputs, outputs)
+
+
+class HeadFirst(nn.Module):
+    """Declares its head before its body, and takes only images of 16 x 16."""
+
+    def __init__(self, num_classes):
+        super().__init__()
+        self.head, self.body = nn.Linear(8, num_classes), nn.Linear(768, 8)
+
+    def forward(self, images):
+        return self.head(self.body(images.flatten(1)).tanh())
+
+
+class Focal(nn.Module):
+    def __init__(self, gamma=2.0):
+        super().__init__()
+        self.register_buffer("gamma", torch.tensor(gamma))
+
+    def forward(self, logits, labels):
+        losses = nn.functional.cross_entropy(logits, labels, reduction="none")
+        return (1 - (-losses).exp()) ** self.gamma * losses
+
+
+class Mistakes(ClassificationAcc):
+    def evaluate(self):
+        wrong = 1 - super().evaluate()["accuracy"]
+        return {"error_rate": wrong, "cost": wrong}

@@ -13,11 +13,12 @@ from classifiers.benchmark.loaders import Workload
 from classifiers.benchmark.timing import Contender, Speed, race
 from classifiers.config import load_config
 from classifiers.data import ImageDataset, TrainLoader, TrainTransform
+from classifiers.data.preprocessing import fill_geometry
+from classifiers.data.splits import open_training
 from classifiers.device import Device, select_device
 from classifiers.device.host import usable_cores
-from classifiers.engine import datasets, models
-from classifiers.engine.length import length_of
 from classifiers.errors import install_hint, require
+from classifiers.modeling.config import inherited_preprocessing
 
 logger = logging.getLogger(__name__)
 Ours = Callable[[int], Contender]  # from a number of workers
@@ -70,9 +71,11 @@ def _from_recipe(args: argparse.Namespace) -> tuple[Ours, Workload | None, Devic
     overrides = [f"dataloader.train.{key}={n}" for key, n in flags.items() if n is not None]
     cfg = load_config(args.config_file, [*args.opts, *overrides])
     device = select_device(args.device or cfg.train.device)
-    models.adopt_preprocessing(cfg, models.inherited_preprocessing(cfg, None))
-    loader = datasets.build_train_loader(cfg, device)
-    logger.info(datasets.describe(loader))
+    fill_geometry(cfg.dataloader, inherited_preprocessing(cfg.model, None))
+    split = open_training(cfg.dataloader.get("train"), cfg.dataloader.get("test"))
+    split.place(device)
+    loader = split.loader
+    logger.info(split)
     require(isinstance(loader, TrainLoader) or not args.sweep, "--sweep needs build_data_loader.")
     workers = getattr(loader, "num_workers", 0)
 
@@ -91,7 +94,7 @@ def _from_recipe(args: argparse.Namespace) -> tuple[Ours, Workload | None, Devic
     if work and work.transform.augments:
         logger.info("The other loaders only crop and flip; ours also augments as the recipe says.")
     batch = getattr(loader, "batch_size", None) or len(next(iter(loader))[0])
-    size = length_of(getattr(loader, "dataset", None)) or (length_of(loader) or 0) * batch
+    size = split.size or (split.num_batches or 0) * batch
     return ours, work, device, workers, batch, size
 
 

@@ -15,14 +15,17 @@ from classifiers.benchmark import loaders
 from classifiers.benchmark.loader_report import workload_of
 from classifiers.benchmark.loaders import Workload
 from classifiers.benchmark.timing import Contender, race
-from classifiers.config import build
-from classifiers.data import TrainLoader
+from classifiers.checkpoint import open_checkpoint
+from classifiers.config import TrainOptions, build
 from classifiers.device import Precision
-from classifiers.engine.assembly import assemble, build_trainer
-from classifiers.engine.job import Job, prepare_job, read_config
+from classifiers.engine.job import prepare_job, read_config
 from classifiers.engine.launch import Rank
-from classifiers.engine.models import network_of
-from classifiers.engine.trainer import batch_size_of
+from classifiers.engine.resolve import resolve
+from classifiers.engine.train import build_trainer
+from classifiers.engine.trainer import Trainer, batch_size_of
+from classifiers.modeling import build_model
+from classifiers.modeling.weights import network_of
+from classifiers.solver import MovingAverage
 
 logger = logging.getLogger(__name__)
 _COMPUTE_BOUND = 0.9  # of the ceiling
@@ -34,20 +37,24 @@ def compare_training(
     """Runs in one process, and writes nothing to the recipe's output folder."""
     job = prepare_job(read_config(config_file, overrides), Rank())
     job.cfg.optimizer.lr = 0.0  # the same work, and nothing can diverge
-    loader, _, model, _ = assemble(job, None)
+    initial = job.options.init_checkpoint
+    run = resolve(job.cfg, weights := open_checkpoint(initial) if initial else None)
+    run.train.place(job.device)
+    cfg, loader = run.cfg, run.train.loader
+    model = build_model(run.card, weights, cfg.model, new_classes=True)
+    logger.info(f"Training:   {run.train}")
     logger.info(f"Device:     {job.device}, {job.precision}")
-    batch = next(iter(loader))
-    contenders = {
-        "native": _ours(job, copy.deepcopy(model), loader),
-        "synthetic": _ours(job, copy.deepcopy(model), repeat(batch)),
-    }
+    contenders = {}
+    for name, batches in (("native", loader), ("synthetic", repeat(next(iter(loader))))):
+        parts = copy.deepcopy(model), batches, cfg.optimizer, cfg.train, job.precision, job.use_ipex
+        contenders[name] = _ours(*build_trainer(*parts), job.options)
     if work := workload_of(loader, job.device):
         network, fp32 = network_of(model), Precision(job.device)
-        plain = copy.deepcopy(network).to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+        plain = job.device.place(copy.deepcopy(network), channels_last=False)
         tuned = job.device.place(copy.deepcopy(network), channels_last=True)
-        contenders["plain"] = _loop(job, plain, fp32, work, loaders.usual_loader)
+        contenders["plain"] = _loop(cfg.optimizer, plain, fp32, work, loaders.usual_loader)
         contenders["timm"] = _loop(
-            job, tuned, job.precision, work, _timm_loader, torch.channels_last
+            cfg.optimizer, tuned, job.precision, work, _timm_loader, torch.channels_last
         )
     speeds = race(contenders, job.device, rounds, seconds)
 
@@ -63,19 +70,17 @@ def compare_training(
     return results
 
 
-def _ours(job: Job, model: nn.Module, loader: Any) -> Contender:
-    trainer, average = build_trainer(job, model, loader, 0, None)
-    size = batch_size_of(next(iter(loader)))
+def _ours(trainer: Trainer, average: MovingAverage | None, options: TrainOptions) -> Contender:
+    size = batch_size_of(next(iter(trainer.data_loader)))
 
     def start(seed: int) -> Generator[int, None, None]:
-        if isinstance(loader, TrainLoader):
-            loader.seek(1000 * seed)
+        trainer.split.seek(1000 * seed)
         with trainer.reading():
             for step in count(1):
                 trainer.run_step()
-                if average and step % job.options.ema.period == 0:
+                if average and step % options.ema.period == 0:
                     average.update(trainer.net)
-                if step % job.options.log_period == 0:
+                if step % options.log_period == 0:
                     trainer.take_losses()
                 yield size
 
@@ -83,7 +88,7 @@ def _ours(job: Job, model: nn.Module, loader: Any) -> Contender:
 
 
 def _loop(
-    job: Job,
+    optimizer_config: Any,
     network: nn.Module,
     precision: Precision,
     work: Workload,
@@ -91,8 +96,8 @@ def _loop(
     layout: torch.memory_format = torch.contiguous_format,
 ) -> Contender:
     """The loop of the tutorials."""
-    optimizer = build(job.cfg.optimizer, params=network.train().parameters())
-    scaler, device = precision.scaler(), job.device.torch
+    optimizer = build(optimizer_config, params=network.train().parameters())
+    scaler, device = precision.scaler(), precision.device.torch
 
     def start(seed: int) -> Generator[int, None, None]:
         for images, labels in make_loader(work, seed):

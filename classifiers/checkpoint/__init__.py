@@ -1,5 +1,7 @@
-"""The checkpoint file, and the checkpoints of an output folder."""
+"""The checkpoint file, the model's card in it, and the checkpoints of an output folder."""
 
+from classifiers.checkpoint.card import ModelCard, Network, Preprocessing
+from classifiers.checkpoint.contents import Checkpoint, DatasetRecord, RunRecord, open_checkpoint
 from classifiers.checkpoint.format import (
     FORMAT_VERSION,
     DamagedCheckpoint,
@@ -10,8 +12,15 @@ from classifiers.checkpoint.store import CheckpointStore
 
 __all__ = [
     "FORMAT_VERSION",
+    "Checkpoint",
     "CheckpointStore",
     "DamagedCheckpoint",
+    "DatasetRecord",
+    "ModelCard",
+    "Network",
+    "Preprocessing",
+    "RunRecord",
+    "open_checkpoint",
     "read_checkpoint",
     "write_checkpoint",
 ]

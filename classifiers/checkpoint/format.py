@@ -1,4 +1,4 @@
-"""Atomic writes and checked reads. docs/resuming.md lists the keys of the file."""
+"""Atomic writes and checked reads of checkpoint files."""
 
 import os
 import pickle
@@ -15,7 +15,7 @@ from omegaconf import ListConfig
 from classifiers.errors import UserError, require
 from classifiers.files import atomic_write
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # the highest that is read. A file has the lowest that holds its card
 _WEIGHTS_KEYS = ("model", "model_state_dict", "state_dict")  # where others keep the weights
 
 
@@ -23,12 +23,35 @@ class DamagedCheckpoint(UserError):
     pass
 
 
+class _Skipped:
+    """Is unpickled in place of what trainers save beside the weights, which is never built."""
+
+    def __init__(self, *arguments: Any) -> None:
+        pass
+
+    def __setstate__(self, state: Any) -> None:
+        pass
+
+
+_BESIDE_WEIGHTS = (
+    *("argparse.Namespace", "types.SimpleNamespace", "numpy.dtype", "numpy.ndarray"),
+    *(f"numpy.{c}.multiarray.{f}" for c in ("core", "_core") for f in ("scalar", "_reconstruct")),
+    *(f"{m}.{n}" for m in ("pathlib", "pathlib._local") for n in ("PosixPath", "WindowsPath")),
+)
+_LIGHTNING_SETTINGS = (
+    *(f"{m}.utilities.data.AttributeDict" for m in ("lightning.fabric", "lightning_fabric")),
+    *(f"{m}.utilities.parsing.AttributeDict" for m in ("lightning.pytorch", "pytorch_lightning")),
+)
+_STAND_INS: list[Any] = [(_Skipped, name) for name in _BESIDE_WEIGHTS]
+_STAND_INS += [(dict, name) for name in _LIGHTNING_SETTINGS]
+
+
 def write_checkpoint(path: Path, content: Mapping[str, Any]) -> None:
-    plain = _plain({"format_version": FORMAT_VERSION, **content})
+    storable = _storable({"format_version": 1, **content})
     with atomic_write(path) as file:
         writer = _Writer(file)
         try:
-            torch.save(plain, writer)  # type: ignore[arg-type]
+            torch.save(storable, writer)  # type: ignore[arg-type]
         except RuntimeError:
             if writer.error:
                 raise writer.error from None
@@ -50,16 +73,16 @@ class _Writer:
             raise
 
 
-def _plain(value: Any) -> Any:
+def _storable(value: Any) -> Any:
     """Only what `torch.load(weights_only=True)` accepts, and on the CPU."""
     if isinstance(value, torch.Tensor):
         return value.detach().cpu().contiguous()
     if isinstance(value, Mapping):
-        return {_plain(key): _plain(item) for key, item in value.items()}
+        return {_storable(key): _storable(item) for key, item in value.items()}
     if isinstance(value, list | ListConfig):
-        return [_plain(item) for item in value]
+        return [_storable(item) for item in value]
     if isinstance(value, tuple):
-        return tuple(_plain(item) for item in value)
+        return tuple(_storable(item) for item in value)
     if isinstance(value, np.generic):
         return value.item()
     if isinstance(value, np.ndarray):
@@ -114,7 +137,8 @@ def _load(file: Path) -> Any:
             elif not head.startswith(b"\x80"):
                 raise ValueError("not a PyTorch or safetensors file" if head else "it is empty")
             stream.seek(0)
-            return torch.load(stream, map_location="cpu", weights_only=True)
+            with torch.serialization.safe_globals(_STAND_INS):
+                return torch.load(stream, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:
         raise DamagedCheckpoint(
             f"{file} is damaged or holds pickled Python objects, which are never loaded because "

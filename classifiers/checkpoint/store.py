@@ -61,6 +61,11 @@ class CheckpointStore:
             file.unlink(missing_ok=True)
         return path
 
+    def make_final(self, finished: str) -> None:
+        """For a run that was killed between its last two saves."""
+        if Path(finished).name != FINAL:
+            self.save(read_checkpoint(finished), final=True)
+
     def save_best(self, content: Mapping[str, Any]) -> None:
         write_checkpoint(self.folder / BEST, content)
 

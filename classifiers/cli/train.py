@@ -9,7 +9,7 @@ import sys
 from typing import TYPE_CHECKING
 
 from classifiers.cli import positive
-from classifiers.errors import require
+from classifiers.errors import Stopped, require
 
 if TYPE_CHECKING:
     from classifiers.engine.launch import Rank
@@ -51,7 +51,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _run_rank(args: argparse.Namespace, rank: Rank) -> int:
-    from classifiers.engine.signals import Stopped, exit_at_once, handling
+    from classifiers.engine.signals import exit_at_once, handling
     from classifiers.logs import log_nowhere, log_to_console
 
     with handling(exit_at_once), log_nowhere() if rank.rank else log_to_console():
@@ -62,7 +62,7 @@ def _run_rank(args: argparse.Namespace, rank: Rank) -> int:
         try:
             with open_job(read_config(args.config_file, args.opts), rank) as job:
                 if args.eval_only:
-                    do_test(job, args.resume)
+                    do_test(job, args.resume, args.opts)
                 else:
                     do_train(job, args.resume, args.overwrite)
         except Stopped as stop:

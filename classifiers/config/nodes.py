@@ -1,12 +1,14 @@
 """Looking into lazy calls, and building them."""
 
+import contextlib
 import inspect
-from collections.abc import Iterator, Mapping
+from collections import UserList
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from detectron2.config import instantiate
 from detectron2.utils.registry import locate
-from omegaconf import DictConfig, ListConfig, OmegaConf
+from omegaconf import DictConfig, ListConfig, OmegaConf, read_write
 
 from classifiers.errors import UserError
 
@@ -54,6 +56,18 @@ def walk(node: Any, key: str = "") -> Iterator[tuple[str, Any]]:
 
 def build(node: Any, **arguments: Any) -> Any:
     """detectron2's `instantiate`, with further arguments that never enter the config."""
-    if arguments and target_of(node):
-        return instantiate({**node, **arguments})
-    return instantiate(node)
+    # A target may change a group of keys that it is given, even one of a read-only config.
+    with read_write(node) if OmegaConf.is_config(node) else contextlib.nullcontext():
+        return instantiate({**node, **arguments} if arguments and target_of(node) else node)
+
+
+def fill(node: DictConfig, **values: Any) -> None:
+    """Sets those of the keys that are null or absent."""
+    for key, value in values.items():
+        if node.get(key) is None:
+            node[key] = value
+
+
+def verbatim(names: Iterable[str]) -> UserList[str]:
+    """A list that OmegaConf leaves as it is. It would take `${x}` and `???` for its own syntax."""
+    return UserList(names)

@@ -51,6 +51,7 @@ class TrainOptions:
     log_period: int = 20
     checkpointer: CheckpointerOptions = field(default_factory=CheckpointerOptions)
     best_metric: str = "accuracy"
+    lower_is_better: bool | None = None
     patience: int | None = None
     allow_changed_data: bool = False
 

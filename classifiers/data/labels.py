@@ -37,6 +37,12 @@ def labels_of(dataset: Any) -> np.ndarray:
     raise UserError("Balancing classes needs a dataset with `labels` or `targets`.")
 
 
+def balancing_weights(dataset: Any, num_classes: int) -> list[float]:
+    """Inverse to each class's size, and one on average over the images."""
+    counts = np.bincount(labels_of(dataset), minlength=num_classes)
+    return (counts.sum() / np.count_nonzero(counts) / np.maximum(counts, 1)).tolist()
+
+
 def fingerprint_of(dataset: Any) -> str:
     """Changes with an ordinary dataset's labels and file names, as far as it shows them."""
     digest = hashlib.sha256()

@@ -43,9 +43,17 @@ class Transform:
         """The side of the images when this share of the run is done."""
         return self.size
 
+    def window(self, picture: Picture, out: np.ndarray) -> np.ndarray:
+        """The part of `out` that the crop goes into. It fills any border itself."""
+        return out
+
     def draw(self, picture: Picture, seed: int, out: np.ndarray) -> None:
-        rng = random.Random(seed)
-        render(picture, self.crop(*picture.size, rng), out, self.interpolation, self.oversampling)
+        rng, window = random.Random(seed), self.window(picture, out)
+        crop = self.crop(*picture.size, rng)
+        pixels = out if window is out else np.empty(window.shape, np.uint8)
+        render(picture, crop, pixels, self.interpolation, self.oversampling)
+        if pixels is not out:
+            window[:] = pixels
         if self.augments:
             out[:] = self.augment(torch.from_numpy(out), rng).numpy()
 
@@ -127,7 +135,10 @@ class TrainTransform(Transform):
 
 class EvalTransform(Transform):
     """Resizes the short side to `size / crop_ratio` and takes the centre, as torchvision's Resize
-    and CenterCrop do. With `squash`, resizes the whole image to the square instead."""
+    and CenterCrop do. So a ratio above 1 leaves a black border.
+
+    With `squash`, it resizes both sides to `size / squash_crop_ratio` instead.
+    """
 
     oversampling = 2  # published accuracies come from full decodes; stay close to them
 
@@ -137,21 +148,42 @@ class EvalTransform(Transform):
         interpolation: str | None = None,
         crop_ratio: float | None = None,
         squash: bool | None = None,
+        squash_crop_ratio: float | None = None,
     ) -> None:
         super().__init__(size, interpolation)
         self.crop_ratio = DEFAULT_CROP_RATIO if crop_ratio is None else crop_ratio
-        require(0 < self.crop_ratio <= 1, f"crop_ratio must be in (0, 1], not {crop_ratio}.")
         self.squash = bool(squash)
-        self.resize = self.size if squash else int(self.size / self.crop_ratio + 1e-6)
+        self.squash_crop_ratio = 1.0 if squash_crop_ratio is None else squash_crop_ratio
+        for name in ("crop_ratio", "squash_crop_ratio"):
+            ratio = getattr(self, name)
+            require(0 < ratio <= 2, f"{name} must be above 0 and at most 2, not {ratio}.")
+        ratio = self.squash_crop_ratio if squash else self.crop_ratio
+        self.resize = max(int(self.size / ratio + 1e-6), 1)
 
     def crop(self, width: int, height: int, rng: random.Random) -> Crop:
-        if self.squash:
+        if self.squash and self.resize <= self.size:
             return Crop((0, 0, width, height))
-        short = min(width, height)
-        left, right = self._centre(width, int(self.resize * width / short))
-        top, bottom = self._centre(height, int(self.resize * height / short))
+        (left, right), (top, bottom) = map(
+            self._centre, (width, height), self._resized(width, height)
+        )
         return Crop((left, top, right, bottom), cut=False)
 
+    def window(self, picture: Picture, out: np.ndarray) -> np.ndarray:
+        if self.resize >= self.size:
+            return out
+        out[:] = 0
+        width, height = (min(side, self.size) for side in self._resized(*picture.size))
+        left, top = (self.size - width) // 2, (self.size - height) // 2
+        return out[:, top : top + height, left : left + width]
+
+    def _resized(self, width: int, height: int) -> tuple[int, int]:
+        if self.squash:
+            return self.resize, self.resize
+        short = min(width, height)
+        return int(self.resize * width / short), int(self.resize * height / short)
+
     def _centre(self, length: int, resized: int) -> tuple[float, float]:
+        if resized < self.size:
+            return 0, length
         start = round((resized - self.size) / 2)
         return start * length / resized, (start + self.size) * length / resized

@@ -17,7 +17,7 @@ from classifiers.errors import UserError
 
 
 @contextlib.contextmanager
-def _keep_random_state() -> Iterator[None]:
+def keep_random_state() -> Iterator[None]:
     """With no workers, the transforms share their generators with the caller."""
     states = random.getstate(), np.random.get_state(), torch.get_rng_state()
     try:
@@ -38,7 +38,7 @@ class _Steps(Dataset):
     def __getitem__(self, step: Step) -> Any:
         failures: dict[int, str] = {}
         samples, indices, seeds = [], [], []
-        with _keep_random_state():
+        with keep_random_state():
             for index, seed in zip(step.indices, step.seeds):
                 CPU.seed(seed)
                 if got := load_or_replace(

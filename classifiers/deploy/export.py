@@ -19,18 +19,18 @@ from classifiers.errors import UserError, import_extra, require
 from classifiers.files import atomic_write
 from classifiers.modeling import ClassificationNet
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # a file has the lowest that holds its card
 _TOLERANCE = 1e-3  # of the largest logit, or of 1 if that is more
 Runner = Callable[[torch.Tensor], torch.Tensor]
 
 
 class _Standalone(nn.Module):
-    def __init__(self, net: ClassificationNet) -> None:
+    def __init__(self, restored: Restored) -> None:
         super().__init__()
-        self.net = net
+        self.net, self.restored = restored.model, restored
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
-        return self.net((images, None))
+        return self.restored.logits((images, None))
 
 
 def export(restored: Restored, path: Path) -> float:
@@ -43,7 +43,8 @@ def export(restored: Restored, path: Path) -> float:
     if not (isinstance(net, ClassificationNet) and type(transform) is EvalTransform):
         raise UserError("Only a ClassificationNet that was evaluated with EvalTransform exports.")
     metadata = {
-        "format_version": FORMAT_VERSION,
+        "format_version": restored.card.format_version,
+        "task": restored.card.task,
         "class_names": restored.classes,
         "image_size": transform.size,
         "resize": transform.resize,
@@ -52,14 +53,14 @@ def export(restored: Restored, path: Path) -> float:
     }
     with _quiet():
         data, run = _WRITERS[path.suffix](
-            _Standalone(net).eval(), _images(2, transform.size), metadata
+            _Standalone(restored).eval(), _images(2, transform.size), metadata
         )
 
     worst = 0.0
     for count in (1, 5):  # neither is the size that was traced
         images = _images(count, transform.size)
         with torch.no_grad():
-            expected = net((images, None))
+            expected = restored.logits((images, None))
             error = float((run(images) - expected).abs().max())
         require(
             error <= _TOLERANCE * max(float(expected.abs().max()), 1),

@@ -13,6 +13,7 @@ from classifiers.data.sources.files import LooseImages
 from classifiers.deploy.restore import restore
 from classifiers.device import select_device
 from classifiers.errors import require
+from classifiers.modeling.tasks import task_named
 
 
 @dataclass
@@ -60,6 +61,7 @@ class Predictor:
         self.restored = restore(checkpoint, config_file, overrides, ema)
         self.model = self.device.place(self.restored.model)
         self.classes, self.weights = self.restored.classes, self.restored.weights
+        self._task = task_named(self.restored.card.task)
         self.batch_size, self.num_workers = batch_size, num_workers
 
     def predict(self, inputs: Any, top_k: int = 5) -> list[Prediction]:
@@ -85,7 +87,7 @@ class Predictor:
             done = {n: Prediction(images.path(n), error=why) for n, why in batch.unreadable.items()}
             if batch.indices:
                 with torch.no_grad():
-                    probabilities = self.model(batch).float().softmax(1)
+                    probabilities = self._task.probabilities(self.restored.logits(batch))
                 best = probabilities.sort(descending=True, stable=True)  # ties go as argmax's do
                 rows = zip(best.indices[:, :top_k].tolist(), best.values[:, :top_k].tolist())
                 for index, (labels, values) in zip(batch.indices, rows):

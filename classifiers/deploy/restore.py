@@ -5,16 +5,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from omegaconf import OmegaConf
+import torch
+from omegaconf import DictConfig
 from torch import nn
 
-from classifiers.checkpoint import read_checkpoint
+from classifiers.checkpoint import ModelCard, open_checkpoint
+from classifiers.checkpoint.card import GEOMETRY
 from classifiers.config import build, load_config
 from classifiers.config.nodes import calls
-from classifiers.data import EvalTransform
-from classifiers.errors import require
-from classifiers.modeling import ClassificationNet, build_network
-from classifiers.modeling.weights import load_weights
+from classifiers.data import preprocessing
+from classifiers.errors import UserError, require
+from classifiers.modeling import ClassificationNet, build_model
+from classifiers.modeling.config import apply_card, named_config
 
 
 @dataclass
@@ -24,6 +26,11 @@ class Restored:
     transform: Any  # an `EvalTransform`, unless the run had a transform of its own
     weights: str  # `live` or `ema`
     has_ema: bool
+    card: ModelCard
+
+    def logits(self, batch: Any) -> torch.Tensor:
+        """A network may have more outputs than there are classes. Those stand for nothing."""
+        return self.model(batch)[:, : len(self.classes) or None]
 
     def name(self, label: int) -> str:
         return self.classes[label] if label < len(self.classes) else str(label)
@@ -31,7 +38,7 @@ class Restored:
     def __str__(self) -> str:
         if self.weights == "ema":
             return "the EMA weights"
-        return "the live weights" + " (--ema takes its EMA weights)" * self.has_ema
+        return "the live weights" + (" (--ema takes its EMA weights)" if self.has_ema else "")
 
 
 def restore(
@@ -41,48 +48,53 @@ def restore(
     ema: bool = False,
 ) -> Restored:
     """The checkpoint's own copy of its config is never run: only a network's name is looked up."""
-    saved = read_checkpoint(checkpoint)
+    saved = open_checkpoint(checkpoint)
+    if not (card := saved.card):
+        raise UserError(
+            f"{checkpoint} holds only weights, with no class names or preprocessing. "
+            "Give a checkpoint that `classifiers train` wrote."
+        )
+    require(saved.ema or not ema, f"{checkpoint} has no EMA weights: train.ema.enabled was off.")
+    is_custom = card.custom_transform or not card.network
     require(
-        "format_version" in saved,
-        f"{checkpoint} holds only weights, with no class names or preprocessing. "
-        "Give a checkpoint that `classifiers train` wrote.",
-    )
-    require(saved["ema"] or not ema, f"{checkpoint} has no EMA weights: train.ema.enabled was off.")
-    network, preprocessing = saved["network"], saved["preprocessing"] or {}
-    require(
-        config_file or (network and preprocessing),
-        f"{checkpoint} is of a custom {'transform' if network else 'network'}, which only its "
+        config_file or not is_custom,
+        f"{checkpoint} is of a custom {'transform' if card.network else 'network'}, which only its "
         "config can build. Add --config-file (config_file= in Python).",
     )
     require(
-        not overrides or (config_file and not (network and preprocessing)),
+        is_custom or not overrides,
         "Overrides only help --config-file to build a custom network or transform.",
     )
     require(
-        not preprocessing or not any(text.startswith("dataloader.") for text in overrides),
+        card.custom_transform or not any(text.startswith("dataloader.") for text in overrides),
         "The preprocessing comes from the checkpoint, and cannot be overridden.",
     )
-    classes = saved["class_names"] or []
-    normalisation = {key: preprocessing[key] for key in ("mean", "std") if key in preprocessing}
-    transform = None
-    if preprocessing:
-        keys = ("image_size", "interpolation", "crop_ratio", "squash")
-        transform = EvalTransform(*(preprocessing[key] for key in keys))
-    if config_file:
-        cfg = load_config(config_file, overrides)
-        transform = transform or build(OmegaConf.select(cfg, "dataloader.test.dataset.transform"))
+    cfg: Any = load_config(config_file, overrides) if config_file and is_custom else None
+    if card.custom_transform:
+        transform = _custom_transform(cfg.dataloader, card, overrides)
         require(transform, f"{config_file} has no dataloader.test.dataset.transform.")
-
-    if network:
-        arguments = {key: network[key] for key in ("name", "num_classes", "image_size", "options")}
-        model: nn.Module = ClassificationNet(build_network(**arguments), **normalisation)
     else:
-        if OmegaConf.select(cfg, "model.model.num_classes", default=0) is None:
-            cfg.model.model.num_classes = len(classes) or None
-        ours = (
-            {"class_weights": None, **normalisation} if calls(cfg.model, ClassificationNet) else {}
-        )
-        model = build(cfg.model, **ours)
-    hint = "Give the config, and the overrides, that it was trained with."
-    load_weights(model, saved["ema" if ema else "model"], str(checkpoint), hint=hint)
-    return Restored(model.eval(), classes, transform, "ema" if ema else "live", bool(saved["ema"]))
+        transform = preprocessing.eval_transform(card.preprocessing)
+    config = None if card.network else _for_prediction(cfg.model, card)
+    model = build_model(card, saved, config, ema=ema, resample=False).eval()
+    classes, which = list(card.class_names or ()), "ema" if ema else "live"
+    return Restored(model, classes, transform, which, bool(saved.ema), card)
+
+
+def _custom_transform(dataloader: DictConfig, card: ModelCard, overrides: Sequence[str]) -> Any:
+    """With the values that the run had, even those from its weights or its command line."""
+    for key in GEOMETRY:
+        is_overridden = any(text.startswith(f"dataloader.{key}=") for text in overrides)
+        if key in dataloader and getattr(card.preprocessing, key) is not None and not is_overridden:
+            dataloader[key] = None
+    preprocessing.fill_geometry(dataloader, card.preprocessing)
+    return build(preprocessing.eval_transform_config(dataloader))
+
+
+def _for_prediction(config: Any, card: ModelCard) -> Any:
+    apply_card(config, card)
+    if calls(config, ClassificationNet) and "class_weights" in config:
+        config.class_weights = None  # `balanced` needs the training data
+    if network := named_config(config):
+        network.pretrained = False
+    return config

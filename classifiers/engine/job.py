@@ -1,7 +1,6 @@
 """What training and evaluation both start with: a config, a device, peers, a folder and a log."""
 
 import contextlib
-import copy
 import errno
 import logging
 import shlex
@@ -34,8 +33,10 @@ logger = logging.getLogger(__name__)
 
 @dataclass
 class Job:
-    cfg: DictConfig  # a working copy, into which derived values go
-    config_text: str  # the inputs only, as `config.yaml` gets them
+    """For `do_train` and `do_test` only. What they call takes plain arguments."""
+
+    cfg: DictConfig  # as given
+    config_text: str  # the same, as `config.yaml` gets it
     options: TrainOptions
     device: Device
     precision: Precision
@@ -48,10 +49,6 @@ class Job:
         """Scores are worked out in fp32, as `Predictor`'s are, unless the config insists."""
         insists = self.options.amp.enabled or self.use_ipex
         return self.precision if insists else Precision(self.device)
-
-    def place(self, model: nn.Module) -> nn.Module:
-        """IPEX goes to channels-last by itself, and restored state must be there already."""
-        return self.device.place(model, self.use_ipex or self.options.channels_last)
 
 
 def read_config(file: str, overrides: Sequence[str]) -> DictConfig:
@@ -68,7 +65,7 @@ def prepare_job(cfg: DictConfig, rank: Rank) -> Job:
     device = select_device(options.device, rank.local_rank, rank.local_size)
     device.activate(options.tf32, options.cudnn_benchmark)
     return Job(
-        copy.deepcopy(cfg),
+        cfg,
         dump_config(cfg),
         options,
         device,
@@ -133,11 +130,10 @@ def _log_start(job: Job, rank: Rank) -> None:
         except Exception as error:  # it probes compilers and drivers, and must not end a run
             logger.debug(f"Environment: torch {torch.__version__}; no more is known ({error})")
         logger.debug(f"Config:\n{job.config_text}")
-    where = f"{job.device}, {job.precision}" + ", IPEX" * job.use_ipex
+    where = [str(job.device), str(job.precision), *(["IPEX"] if job.use_ipex else [])]
     if rank.world_size > 1:
-        kind = "CPU processes" if job.device.kind == "cpu" else "processes"
-        where += f", {rank.world_size} {kind} over {job.device.backend}"
-        where += " (no accelerator was found)" * (
-            job.options.device == "auto" and job.device == CPU
-        )
-    logger.info(f"Device:     {where}")
+        kind = "CPU processes" if job.device == CPU else "processes"
+        where.append(f"{rank.world_size} {kind} over {job.device.backend}")
+        if job.options.device == "auto" and job.device == CPU:
+            where[-1] += " (no accelerator was found)"
+    logger.info(f"Device:     {', '.join(where)}")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from classifiers.config import TrainOptions
-from classifiers.data import TrainLoader
+from classifiers.data.splits import Split
 from classifiers.errors import UserError
 
 _PERIOD_WITHOUT_EPOCHS = 5000  # detectron2's default
@@ -39,11 +39,10 @@ class Length:
 
 def run_length(loader: Any, options: TrainOptions) -> Length:
     """With neither `max_iter` nor `epochs`: about 500 steps, but from 5 to 30 epochs."""
-    samples, batch = None, 1
-    if isinstance(loader, TrainLoader):
-        samples, batch = len(loader.dataset), loader.total_batch_size
-    else:
-        samples = length_of(loader)
+    split = Split(loader)
+    samples, batch = (
+        (split.size, loader.total_batch_size) if split.can_seek else (split.num_batches, 1)
+    )
     if options.max_iter:
         return Length(options.max_iter, samples, batch)
     if not samples:
@@ -51,10 +50,3 @@ def run_length(loader: Any, options: TrainOptions) -> Length:
     fewest, most = _DEFAULT_EPOCHS
     epochs = options.epochs or min(max(math.ceil(_DEFAULT_STEPS * batch / samples), fewest), most)
     return Length(max(1, int(epochs * samples // batch)), samples, batch)
-
-
-def length_of(loader: Any) -> int | None:
-    try:
-        return len(loader)
-    except (TypeError, ValueError, NotImplementedError):  # how endless loaders refuse
-        return None

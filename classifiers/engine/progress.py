@@ -3,13 +3,12 @@
 import datetime
 import logging
 import math
-import sys
 
-from detectron2.utils import comm
 from detectron2.utils.events import EventWriter, get_event_storage
 from tqdm import tqdm
 
 from classifiers.engine.length import Length
+from classifiers.logs import shows_bars
 
 logger = logging.getLogger(__name__)
 _SHOWN = {
@@ -19,10 +18,6 @@ _SHOWN = {
     "top5_accuracy": "top-5 {:.1%}",
     "images_per_second": "{:,.0f} images/s",
 }
-
-
-def shows_bars() -> bool:
-    return comm.is_main_process() and sys.stdout.isatty() and sys.stderr.isatty()
 
 
 class ProgressWriter(EventWriter):

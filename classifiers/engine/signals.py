@@ -9,16 +9,10 @@ import time
 from collections.abc import Callable, Iterator
 from types import FrameType
 
+from classifiers.errors import Stopped as Stopped
+
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
 _POLL_SECONDS = 0.2
-
-
-class Stopped(BaseException):
-    """All ranks have agreed to stop. Not an `Exception`, which detectron2 would log as a crash."""
-
-    def __init__(self, number: int) -> None:
-        self.number = number
-        self.saved = ""  # where the run can be resumed from
 
 
 @contextlib.contextmanager
@@ -52,6 +46,9 @@ class StopRequest:
 
     def __init__(self) -> None:
         self.number = 0
+
+    def received(self) -> int:
+        return self.number
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
         if number == signal.SIGINT:

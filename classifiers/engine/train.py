@@ -3,129 +3,152 @@
 import logging
 from typing import Any
 
+from detectron2.utils import comm
+from omegaconf import DictConfig
 from torch import nn
 
-from classifiers.checkpoint.store import FINAL
-from classifiers.config import build
-from classifiers.data import TrainLoader
+from classifiers.checkpoint import Checkpoint, RunRecord, open_checkpoint
+from classifiers.config import build, read_options
+from classifiers.device import Precision, ipex
 from classifiers.device.distributed import (
+    copy_from_main,
+    distribute,
     on_main,
+    synchronize_batch_norm,
 )
-from classifiers.engine import hooks, models, resume
-from classifiers.engine.assembly import Checkpoint, assemble, build_trainer
-from classifiers.engine.inference import Tester
+from classifiers.engine import hooks, resume
 from classifiers.engine.job import Job
-from classifiers.engine.length import Length, run_length
-from classifiers.engine.optimizers import build_schedule
+from classifiers.engine.resolve import Resolved, resolve
 from classifiers.engine.signals import handling
 from classifiers.engine.trainer import Trainer
-from classifiers.errors import require
+from classifiers.evaluation.tester import Tester
+from classifiers.modeling.build import build_model, check_model
+from classifiers.modeling.weights import has_statistics, load_weights, network_of
+from classifiers.solver import MovingAverage
+from classifiers.solver.build import build_optimizer, build_schedule, restore_optimizer
 
 logger = logging.getLogger(__name__)
 
 
 def do_train(job: Job, should_resume: bool = False, overwrite: bool = False) -> None:
-    cfg, options = job.cfg, job.options
-    saved = on_main(lambda: _find_start(job, should_resume, overwrite))
-    train_loader, test_loader, model, facts = assemble(job, saved)
-    length = run_length(train_loader, options)
-    cfg.train.max_iter, cfg.train.epochs = length.max_iter, length.epochs or options.epochs
-    trainer, average = build_trainer(job, model, train_loader, facts["seed"], saved)
+    options, folder, store = job.options, job.folder, job.folder.checkpoints
+    saved = None
+    if should_resume or on_main(folder.is_elastic_restart):
+        saved = on_main(lambda: resume.find_start(store, job.config_text, options.seed))
+    else:
+        on_main(lambda: folder.check_free(overwrite, options.init_checkpoint))
+    initial = options.init_checkpoint
+    weights = saved or (on_main(lambda: open_checkpoint(initial)) if initial else None)
 
-    period = options.checkpointer.period
-    checkpoints = hooks.Checkpoints(job.folder.checkpoints, length, period, facts, average)
-    evaluation = None
-    if test_loader is not None:
-        tester = Tester(job, test_loader, facts)
-        evaluation = hooks.Evaluation(
-            tester, checkpoints, options.eval_period, options.best_metric, options.patience
+    run = resolve(job.cfg, weights, resume=bool(saved))
+    cfg, card, train, test, length = run.cfg, run.card, run.train, run.test, run.length
+    if saved and saved.run and saved.card:
+        resume.check_data(
+            saved.run, saved.card, train, card.class_names, options.allow_changed_data
         )
+    for title, split in (("Training:  ", train), ("Validation:", test)):
+        if split:
+            split.place(job.device)
+            logger.info(f"{title} {split}")
+
+    job.device.seed(cfg.train.seed)
+    model = build_model(card, weights, cfg.model, new_classes=not saved, resample=not saved)
+    check_model(model, card, test.image_sizes if test else [], train.image_sizes)
+    record = _record(run, job.config_text, model, saved.run if saved else None)
+    trainer, average = build_trainer(
+        model, train.loader, cfg.optimizer, cfg.train, job.precision, job.use_ipex, saved
+    )
+
+    stored = card.to_dict() | record.to_dict()
+    checkpoints = hooks.Checkpoints(store, length, options.checkpointer.period, stored, average)
+    tester = evaluation = None
+    if test:
+        evaluator = cfg.dataloader.evaluator
+        tester = Tester(test, evaluator, card, folder.path, job.test_precision, job.stop.received)
+        ranking = options.best_metric, options.patience, options.lower_is_better
+        evaluation = hooks.Evaluation(tester, checkpoints, options.eval_period, *ranking)
     trainer.register_hooks(
         [
-            hooks.LearningRate(build_schedule(cfg)),
+            hooks.LearningRate(build_schedule(cfg.get("lr_multiplier"))),
             hooks.Averaging(average, options.ema.period) if average else None,
             evaluation,
-            *build(options.hooks),
-            hooks.Logging(job.folder.path, length, options.log_period),
-            hooks.Report(job.folder, evaluation.tester if evaluation else None),
+            *build(cfg.train.hooks),
+            hooks.Logging(
+                folder.path, length, options.log_period, options.eval_period if test else 0
+            ),
+            hooks.Report(folder, tester),
             checkpoints,
             hooks.StopOnSignal(job.stop, checkpoints),
         ]
     )
-    _log_plan(job, model, train_loader, length, facts["seed"])
+    _log_plan(run, model)
+    logger.info(f"Output:     {folder.path}")
 
-    start_iter = 0
+    start: resume.Start | None = resume.Start()
     if saved:
-        trainer.load_state_dict(saved["trainer"])
-        start_iter = saved["iteration"] + 1
-        if not _goes_on(job, saved, trainer, length, evaluation):
-            return
-    with handling(job.stop):
-        keep_before = start_iter - trainer.hooks_pending if saved else None
-        on_main(lambda: job.folder.begin(job.config_text, keep_before))
-        del saved
-        trainer.train(start_iter, length.max_iter)
+        start = resume.load(saved, trainer, store, length.max_iter, evaluation)
+    saved = weights = None  # they take as much memory as the model and the optimizer
+    if start:
+        with handling(job.stop):
+            on_main(lambda: folder.begin(job.config_text, start.metrics_before))
+            trainer.train(start.iteration, length.max_iter, start.repeat_hooks)
 
 
-def _find_start(job: Job, should_resume: bool, overwrite: bool) -> Checkpoint | None:
-    folder = job.folder
-    if not (should_resume or folder.is_elastic_restart()):
-        folder.check_free(overwrite, job.options.init_checkpoint)
-        return None
-    if not (latest := folder.checkpoints.latest()):
-        logger.info(f"There is no checkpoint in {folder.path} yet: starting from the beginning")
-        return None
-    path, saved = latest
-    require(
-        "format_version" in saved,
-        f"{path} was written by another trainer, so it cannot be resumed. Start from its weights "
-        "with train.init_checkpoint, in another train.output_dir.",
+def build_trainer(
+    model: nn.Module,
+    loader: Any,
+    optimizer_config: DictConfig,
+    train_config: DictConfig,
+    precision: Precision,
+    use_ipex: bool,
+    saved: Checkpoint | None = None,
+) -> tuple[Trainer, MovingAverage | None]:
+    """The order matters: all state is loaded before IPEX repacks it, and DDP comes last."""
+    device, options = precision.device, read_options(train_config)
+    if options.sync_bn and comm.get_world_size() > 1:
+        if device.is_gpu:
+            model = synchronize_batch_norm(model, device)
+        else:
+            logger.warning("train.sync_bn needs GPUs. Each process keeps its own statistics.")
+    # IPEX goes to channels-last by itself, and fuses the update in its own way.
+    device.place(model, use_ipex or options.channels_last)
+    optimizer = build_optimizer(optimizer_config, model, None if use_ipex else precision)
+    if saved and saved.progress:
+        restore_optimizer(optimizer, saved.progress.trainer["optimizer"])
+    copy_from_main(model.parameters(), device)  # a live network may differ between the ranks
+    average = MovingAverage(model, options.ema.decay) if options.ema.enabled else None
+    if average and saved and saved.ema:
+        load_weights(average.model, saved.ema, "the EMA weights")
+    if use_ipex:
+        model, optimizer = ipex.optimize_for_training(model, optimizer, precision)
+    if options.compile:
+        device.compile(network_of(model))
+    wrapped = distribute(model, device, **train_config.ddp)
+    step = options.seed or 0, options.accumulate, options.clip_grad_norm
+    return Trainer(wrapped, loader, optimizer, precision, *step), average
+
+
+def _record(run: Resolved, config: str, model: nn.Module, earlier: RunRecord | None) -> RunRecord:
+    return RunRecord(
+        run.cfg.train.seed,
+        config,
+        run.train.total_batch_size,
+        run.train.record,
+        run.inherited,
+        blank_start=earlier.blank_start if earlier else not has_statistics(model.state_dict()),
+        decay_exemptions=earlier.decay_exemptions if earlier else True,
     )
-    resume.check_config(saved, job.config_text, job.options.seed)
-    return saved | {"origin": str(path)}
 
 
-def _goes_on(
-    job: Job,
-    saved: Checkpoint,
-    trainer: Trainer,
-    length: Length,
-    evaluation: hooks.Evaluation | None,
-) -> bool:
-    """Whether a resumed run has anything left to do."""
-    done, store, origin = saved["iteration"] + 1, job.folder.checkpoints, saved["origin"]
-    require(
-        done <= length.max_iter,
-        f"The run has done {done:,} iterations, more than the {length.max_iter:,} now asked for. "
-        "Raise train.max_iter or train.epochs.",
-    )
-    at_end = done == length.max_iter or bool(evaluation and evaluation.is_out_of_patience)
-    if at_end and saved["status"] == "finished":
-        if not origin.endswith(FINAL):
-            content = {key: value for key, value in saved.items() if key != "origin"}
-            on_main(lambda: store.save(content, final=True))
-        logger.info(f"The run is already finished, after {done:,} iterations. Nothing to do.")
-        return False
-    trainer.hooks_pending = at_end or saved["status"] == "hooks_pending"
-    on_main(lambda: store.reopen(origin, saved["iteration"]))
-    logger.info(f"Resuming from {origin} at iteration {done}")
-    if not isinstance(trainer.data_loader, TrainLoader):
-        logger.warning(
-            "dataloader.train is not from classifiers.build_data_loader, so its data order starts "
-            "again and the run will differ from an uninterrupted one."
-        )
-    return True
-
-
-def _log_plan(job: Job, model: nn.Module, loader: Any, length: Length, seed: int) -> None:
-    network = models.named_network(job.cfg)
-    name = network.name if network else type(models.network_of(model)).__name__
+def _log_plan(run: Resolved, model: nn.Module) -> None:
+    name = run.card.network.name if run.card.network else type(network_of(model)).__name__
     logger.info(f"Model:      {name}, {sum(p.numel() for p in model.parameters()):,} parameters")
+    train, length = run.train, run.length
     plan = [f"{length.max_iter:,} iterations"]
     if length.epochs:
         plan[0] += f" ({length.epochs:.3g} epochs)"
-    if isinstance(loader, TrainLoader):
-        plan += [f"batch {loader.total_batch_size}", f"{loader.num_workers} workers a process"]
-        plan += [f"{loader.transform.size} px"] if loader.transform else []
-    logger.info(f"Schedule:   {', '.join(plan)}, seed {seed}")
-    logger.info(f"Output:     {job.folder.path}")
+    if train.can_seek:
+        plan += [f"batch {train.total_batch_size}", f"{train.num_workers} workers a process"]
+    if train.transform:
+        plan.append(f"{train.transform.size} px")
+    logger.info(f"Schedule:   {', '.join(plan)}, seed {run.cfg.train.seed}")

@@ -13,8 +13,9 @@ from detectron2.utils import comm
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
-from classifiers.data import Batch, TrainLoader
+from classifiers.data import Batch
 from classifiers.data.sampler import scramble
+from classifiers.data.splits import Split
 from classifiers.device import Precision
 from classifiers.device.distributed import gather_all
 from classifiers.errors import UserError, require
@@ -46,10 +47,9 @@ class Trainer(TrainerBase):
 
     Attributes:
         net: the model without its DDP wrapper.
-        is_last: whether the run ends with this step. A hook may set it.
-        evaluated: whether this step has had an evaluation.
-        hooks_pending: the last step's `after_step` hooks did not finish, and run on resuming.
     """
+
+    max_iter: int
 
     def __init__(
         self,
@@ -66,7 +66,8 @@ class Trainer(TrainerBase):
         self.net = model.module if isinstance(model, DistributedDataParallel) else model
         self.precision, self.grad_scaler, self.seed = precision, precision.scaler(), seed
         self.accumulate, self.clip_grad_norm = accumulate, clip_grad_norm
-        self.is_last = self.evaluated = self.hooks_pending = False
+        self.split = Split(data_loader)
+        self._repeat_hooks = False
         self.lr, self.meter = 0.0, Meter()
         self._batches: Iterator[Any] = iter(())
         self._unchecked: list[dict[str, torch.Tensor]] = []
@@ -74,9 +75,19 @@ class Trainer(TrainerBase):
         self._count = 0
         self._infinite_by_design = self._non_finite()  # such as attention masks
 
-    def train(self, start_iter: int, max_iter: int) -> None:
-        if isinstance(self.data_loader, TrainLoader):
-            self.data_loader.seek(start_iter, max_iter)
+    @property
+    def is_last(self) -> bool:
+        """Whether the run ends with this step. A hook may set it, which lowers `max_iter`."""
+        return self.iter + 1 >= self.max_iter
+
+    @is_last.setter
+    def is_last(self, value: bool) -> None:
+        self.max_iter = self.iter + 1 if value else self.max_iter
+
+    def train(self, start_iter: int, max_iter: int, repeat_hooks: bool = False) -> None:
+        """`repeat_hooks`: begin with the `after_step` of the step before, which did not finish."""
+        self._repeat_hooks = repeat_hooks
+        self.split.seek(start_iter, max_iter)
         with self.reading(), contextlib.suppress(EndRun):
             super().train(start_iter, max_iter)
 
@@ -88,12 +99,11 @@ class Trainer(TrainerBase):
 
     def before_train(self) -> None:
         super().before_train()
-        if self.hooks_pending:
+        if self._repeat_hooks:
             self.iter = self.storage.iter = self.start_iter - 1
             self.after_step()
 
     def after_step(self) -> None:
-        self.is_last, self.evaluated = self.iter == self.max_iter - 1, False
         super().after_step()
         if self.is_last:
             self.iter += 1  # how detectron2 tells `after_train` of success

@@ -1,6 +1,7 @@
 """Scoring a model, and saying where it is wrong."""
 
 from classifiers.evaluation.accuracy import ClassificationAcc
+from classifiers.evaluation.loop import evaluate
 from classifiers.evaluation.predictions import Predictions
 
-__all__ = ["ClassificationAcc", "Predictions"]
+__all__ = ["ClassificationAcc", "Predictions", "evaluate"]

@@ -23,8 +23,11 @@ class ClassificationAcc(DatasetEvaluator):
     After `evaluate`, `predictions` holds the result for each image.
 
     Args:
-        classes: the names of the logits. By default, the dataset's classes.
+        classes: the names of the logits. By default, the dataset's classes. Logits beyond those
+            that are named here stand for no class, and are left out.
     """
+
+    SCORES: tuple[str, ...] = ("accuracy", "top5_accuracy", "balanced_accuracy", "loss")
 
     def __init__(self, classes: Sequence[str] | None = None) -> None:
         self.classes = list(classes or ())
@@ -47,7 +50,8 @@ class ClassificationAcc(DatasetEvaluator):
         self._indices += getattr(inputs, "indices", [])
         if not len(labels):
             return
-        logits, self._num_logits = outputs.detach().float(), outputs.shape[1]
+        logits = outputs.detach()[:, : len(self.classes) or None].float()
+        self._num_logits = logits.shape[1]
         labels = labels.to(logits.device).reshape(-1).long()
         log_p = logits.log_softmax(1)
         valid = ~log_p.isnan().any(1)

@@ -2,7 +2,8 @@
 
 import math
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import torch
 from torchvision.transforms import v2
@@ -31,19 +32,22 @@ def erase(images: torch.Tensor, probability: float, seeds: Sequence[int] | None)
     return images
 
 
-def mix(
-    images: torch.Tensor, mixup: float, cutmix: float
-) -> tuple[torch.Tensor, Callable[[torch.Tensor], torch.Tensor] | None]:
-    """The mixed images, and the function that mixes their one-hot labels to match."""
+@dataclass
+class Blend:
+    """Each mixed image is `share` of itself, and the rest of the image before it."""
+
+    share: torch.Tensor
+
+    def __call__(self, targets: torch.Tensor) -> torch.Tensor:
+        return self.share * targets + (1 - self.share) * targets.roll(1, 0)
+
+
+def mix(images: torch.Tensor, mixup: float, cutmix: float) -> tuple[torch.Tensor, Blend | None]:
+    """The mixed images, and what mixes their one-hot labels to match."""
     choices = [kind(alpha=float(a)) for kind, a in ((v2.MixUp, mixup), (v2.CutMix, cutmix)) if a]
     if not choices:
         return images, None
     transform = choices[int(torch.randint(len(choices), ()))]
     # Mixing an identity matrix tells each image's shares before the class count is known.
     images, shares = transform(images, torch.eye(len(images), device=images.device))
-
-    def blend(targets: torch.Tensor) -> torch.Tensor:
-        own = shares[0, 0]  # the rest comes from the image before; a matmul would be autocast
-        return own * targets + (1 - own) * targets.roll(1, 0)
-
-    return images, blend
+    return images, Blend(shares[0, 0])

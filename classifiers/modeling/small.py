@@ -39,8 +39,9 @@ class _Residual(nn.Sequential):
 
 def _convolution(inputs: int, outputs: int, pool: bool = False) -> nn.Sequential:
     # Pooling first leaves a quarter of the work for the normalisation.
-    layers = [nn.Conv2d(inputs, outputs, 3, padding=1, bias=False), *[nn.MaxPool2d(2)] * pool]
-    return nn.Sequential(*layers, nn.BatchNorm2d(outputs), nn.GELU())
+    pooling = [nn.MaxPool2d(2)] if pool else []
+    convolution = nn.Conv2d(inputs, outputs, 3, padding=1, bias=False)
+    return nn.Sequential(convolution, *pooling, nn.BatchNorm2d(outputs), nn.GELU())
 
 
 class SmallResNet(nn.Module):

@@ -2,99 +2,152 @@
 
 import logging
 import re
+from collections import Counter
 from collections.abc import Mapping
 
 import torch
 from torch import nn
 
-from classifiers.errors import UserError, some_of
+from classifiers.checkpoint.contents import Weights
+from classifiers.errors import UserError, require, some_of
+from classifiers.modeling.classification_net import ClassificationNet
+from classifiers.modeling.providers import known_parts, provider_of
+from classifiers.modeling.providers.generic import AUXILIARY, weight_layers
 
 logger = logging.getLogger(__name__)
-Weights = Mapping[str, torch.Tensor]
-_WRAPPERS = re.compile(r"(^|(?<=\.))_orig_mod\.")
-# Parts of torchvision's files that we never build: the auxiliary heads of Inception and GoogLeNet.
-_AUXILIARY = re.compile(r"(model\.)?(AuxLogits|aux1|aux2)\.")
+_COMPILED = re.compile(r"(^|(?<=\.))_orig_mod\.")
 # DenseNet's published files say `norm.1` for `norm1`.
 _OLD_DENSENET = re.compile(r"(denselayer\d+\.(?:norm|conv))\.([12])\.")
+# What only serves training: a file may lack the model's, or hold others.
+_OPTIONAL = re.compile(rf"{AUXILIARY.pattern}|^custom_loss\.|num_batches_tracked$")
+_SPARE = re.compile(rf"{AUXILIARY.pattern}|^(model\.)?\w*(loss|criterion)\w*\.")
+_POSITIONAL = re.compile(r"pos_embed|rel_pos|relative_position")
+
+
+def network_of(model: nn.Module) -> nn.Module:
+    return model.model if isinstance(model, ClassificationNet) else model
 
 
 def head_names(model: nn.Module) -> list[str]:
-    """The layers that give the logits: those timm names, or else the last linear or convolution."""
-    layers = {
-        name: module
-        for name, module in model.named_modules()
-        if getattr(module, "weight", None) is not None and module.weight.dim() > 1
-    }
-    for owner in model.modules():
-        if hasattr(owner, "get_classifier"):
-            heads = owner.get_classifier()  # type: ignore[operator]
-            heads = heads if isinstance(heads, tuple) else (heads,)
-            parts = [[m for m in head.modules() if m in layers.values()] for head in heads]
-            last = [part[-1] for part in parts if part]
-            if names := [name for name, module in layers.items() if module in last]:
-                return names
-    return list(layers)[-1:]
-
-
-def _rename(weights: Weights, wanted: Weights) -> dict[str, torch.Tensor]:
-    """Drops the prefixes of DDP and torch.compile, and adds or drops ClassificationNet's."""
-    plain = {_OLD_DENSENET.sub(r"\1\2.", _WRAPPERS.sub("", key)): w for key, w in weights.items()}
-    unwrapped = {re.sub(r"^(model\.)?(module\.)+", r"\1", key): w for key, w in plain.items()}
-    options = [
-        plain,
-        unwrapped,
-        {f"model.{key}": w for key, w in unwrapped.items()},
-        {key.removeprefix("model."): w for key, w in unwrapped.items()},
-    ]
-    best = max(options, key=lambda option: len(option.keys() & wanted.keys()))
-    return {key: w for key, w in best.items() if key in wanted or not _AUXILIARY.match(key)}
+    """The layers that give the logits."""
+    if isinstance(model, ClassificationNet):
+        added = [n for n in weight_layers(model) if not n.startswith(("model.", "custom_loss."))]
+        return added[-1:] or [f"model.{name}".rstrip(".") for name in model.head_names]
+    return provider_of(model).head(model)
 
 
 def head_size(model: nn.Module, weights: Weights) -> int | None:
     """How many classes `weights` are for, if they hold the head of a network like `model`."""
-    given = _rename(weights, model.state_dict())
+    given = _renamed(weights, model.state_dict(), "the file")
     heads = [given.get(f"{name}.weight") for name in head_names(model)]
     return len(heads[0]) if heads and heads[0] is not None else None
 
 
+def has_statistics(weights: Weights) -> bool:
+    """Whether any BatchNorm layer has seen an image."""
+    return any(value.any() for key, value in weights.items() if key.endswith("running_mean"))
+
+
 def load_weights(
-    model: nn.Module, weights: Weights, origin: str, head: str = "keep", hint: str = ""
+    model: nn.Module,
+    weights: Weights,
+    origin: str,
+    head: str = "keep",
+    hint: str = "",
+    *,
+    known_rows: Mapping[int, int] | None = None,
+    resample: bool = True,
 ) -> None:
     """Loads every weight or raises. detectron2 only warns, and leaves the rest random.
 
     Args:
         head: `keep` requires the head too, `new` leaves the model's own, and `fit` does so only
             if the file's is missing or of another size.
+        known_rows: the file's row for each row of a new head whose class it has.
+        resample: fit position embeddings to the model's image size.
     """
     wanted = model.state_dict()
-    given = _rename(weights, wanted)
-    prefixes = tuple(f"{name}." for name in head_names(model))
-    in_head = [key for key in wanted if key.startswith(prefixes)]
+    given = _renamed(weights, wanted, origin)
 
     def fits(key: str) -> bool:
         return key in given and getattr(given[key], "shape", 0) == getattr(wanted[key], "shape", 0)
 
-    replace = head == "new" or (head == "fit" and not all(map(fits, in_head)))
-    for key in wanted:
-        if (replace and key in in_head) or (key.endswith("num_batches_tracked") and not fits(key)):
-            given[key] = wanted[key]
+    if resample and (
+        keys := [k for k in given if _POSITIONAL.search(k) and k in wanted and not fits(k)]
+    ):
+        given |= _resampled(model, given, keys)
+    given = {key: w for key, w in given.items() if key in wanted or not _SPARE.search(key)}
+    for key, own in wanted.items():
+        is_new_loss = head != "keep" and key.startswith("custom_loss.")
+        if is_new_loss or (_OPTIONAL.search(key) and not fits(key)):
+            given[key] = own
+
+    prefixes = () if head == "keep" else tuple(f"{name}." for name in head_names(model))
+    in_head = [key for key in wanted if key.startswith(prefixes)]
+    note = ""
+    if in_head and (head == "new" or not all(map(fits, in_head))):
+        given |= {key: _new_head(wanted[key], given.get(key), known_rows) for key in in_head}
+        note = f", with the head replaced by a new one for {len(wanted[in_head[-1]])} classes"
+        note += f" that keeps the {len(known_rows)} it knew" if known_rows else ""
     faults = {
         "missing": [key for key in wanted if key not in given],
         "unexpected": [key for key in given if key not in wanted],
         "of another shape": [key for key in wanted if key in given and not fits(key)],
     }
-    if any(faults.values()):
-        details = "; ".join(
-            f"{fault}: {some_of(keys, 3)}" for fault, keys in faults.items() if keys
-        )
+    if details := [f"{fault}: {some_of(keys, 3)}" for fault, keys in faults.items() if keys]:
         raise UserError(
-            f"The weights in {origin} do not fit the model ({details}). "
+            f"The weights in {origin} do not fit the model ({'; '.join(details)}). "
             + (hint or "Set model.model.name to the network that they were made for.")
         )
     wanted.update(given)  # it carries the modules' versions, which MNASNet insists on
     model.load_state_dict(wanted)
-    if replace and in_head:
-        size = len(wanted[in_head[0]])
-        logger.info(f"Loaded {origin}, with the head replaced by a new one for {size} classes")
-    else:
-        logger.info(f"Loaded {origin}")
+    logger.info(f"Loaded {origin}{note}")
+
+
+def _renamed(weights: Weights, wanted: Weights, origin: str) -> dict[str, torch.Tensor]:
+    """Under the model's names, from whichever prefix holds the network, as `module.` does in DDP's
+    files and an attribute's name in Lightning's. What lies outside that prefix is left out."""
+    named = {_OLD_DENSENET.sub(r"\1\2.", _COMPILED.sub("", key)): w for key, w in weights.items()}
+    matches = Counter(
+        (key[:end], ours)
+        for key in named
+        for end in (0, *(dot.end() for dot in re.finditer(r"\.", key)))
+        for ours in ("", "model.")  # a bare network's file goes into a ClassificationNet
+        if ours + key[end:] in wanted
+    )
+    if not matches:
+        return named
+    best = [pair for pair, count in matches.items() if count == max(matches.values())]
+    theirs, ours = min(best, key=lambda pair: ("ema" in pair[0], len(pair[0]), len(pair[1])))
+    rivals = [other for other, _ in best if not other.startswith(theirs) and "ema" not in other]
+    require(
+        not rivals or max(matches.values()) < len(wanted) / 2,
+        f"{origin} holds the network more than once, under {some_of([theirs, *rivals])} "
+        "Save the weights of one of them alone.",
+    )
+    if outside := [key for key in named if not key.startswith(theirs)]:
+        logger.debug(f"{origin} has weights outside {theirs!r}: {some_of(outside)}")
+    return {ours + key[len(theirs) :]: w for key, w in named.items() if key.startswith(theirs)}
+
+
+def _resampled(model: nn.Module, given: Weights, keys: list[str]) -> dict[str, torch.Tensor]:
+    resampled: dict[str, torch.Tensor] = {}
+    for prefix, part, provider in known_parts(model):
+        if own := [key for key in keys if key.startswith(prefix)]:
+            weights = {k.removeprefix(prefix): w for k, w in given.items() if k.startswith(prefix)}
+            try:
+                converted = provider.resample(part, weights)
+                resampled |= {key: converted[key.removeprefix(prefix)] for key in own}
+            except (KeyError, ValueError, RuntimeError, AssertionError):
+                continue  # another network's weights, which the caller reports
+    return resampled
+
+
+def _new_head(
+    fresh: torch.Tensor, old: torch.Tensor | None, known_rows: Mapping[int, int] | None
+) -> torch.Tensor:
+    """A new class starts as the mean of the old ones, so it takes no image from them at first."""
+    if not known_rows or old is None or not old.dim() or old.shape[1:] != fresh.shape[1:]:
+        return fresh
+    rows = [old[known_rows[n]] if n in known_rows else old.mean(0) for n in range(len(fresh))]
+    return torch.stack(rows)

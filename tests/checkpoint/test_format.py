@@ -8,7 +8,7 @@ import pytest
 import torch
 from omegaconf import ListConfig
 
-from classifiers.checkpoint import read_checkpoint, write_checkpoint
+from classifiers.checkpoint import FORMAT_VERSION, read_checkpoint, write_checkpoint
 from classifiers.errors import UserError
 
 
@@ -66,6 +66,6 @@ def test_pickled_code_never_runs(tmp_path, save):
 
 
 def test_a_later_format_is_refused(tmp_path):
-    torch.save({"format_version": 2}, tmp_path / "a.pth")
+    torch.save({"format_version": FORMAT_VERSION + 1}, tmp_path / "a.pth")
     with pytest.raises(UserError, match="later release"):
         read_checkpoint(tmp_path / "a.pth")

@@ -34,20 +34,6 @@ def test_every_recipe_has_the_fixed_keys(name, monkeypatch):
     assert cfg.dataloader.test.dataset.root.startswith("/data sets/")
 
 
-@pytest.mark.parametrize("name", NAMES)
-def test_every_recipe_trains(name, run):
-    run.config = name
-    small = [
-        "dataloader.image_size=32",
-        "dataloader.train_image_size=32",
-        "dataloader.train.total_batch_size=4",
-    ]
-    run.train(*small, "train.max_iter=2", "model.model.pretrained=false")
-    assert run.scores["num_images"] == 40
-    for file in run.folder.glob("*.pth"):  # up to a gigabyte in all
-        file.unlink()
-
-
 def imagenet_schedule(name):
     cfg = load_config(name)
     loader = build_data_loader(

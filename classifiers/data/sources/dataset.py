@@ -1,10 +1,12 @@
 """`ImageDataset`: one split of whatever lies at a root."""
 
+import contextlib
 import functools
 import hashlib
 import logging
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 
 import numpy as np
 
@@ -23,26 +25,42 @@ from classifiers.errors import UserError, require
 logger = logging.getLogger(__name__)
 DEFAULT_HOLDOUT = 0.2
 _SIZES_IN_FINGERPRINT = 4096
+_opened: ContextVar[dict[str, Catalog] | None] = ContextVar("opened", default=None)
 
 
 def resolve_root(root: str | os.PathLike[str]) -> str:
     return os.path.abspath(os.path.expanduser(root))
 
 
+@contextlib.contextmanager
+def scanning_once() -> Iterator[None]:
+    """Within it each root is scanned once, so that all of its splits come from one listing."""
+    token = _opened.set({})
+    try:
+        yield
+    finally:
+        _opened.reset(token)
+
+
 def open_catalog(root: str | os.PathLike[str], download: bool = False) -> Catalog:
-    path = resolve_root(root)
+    path, opened = resolve_root(root), _opened.get()
+    if opened and path in opened:
+        return opened[path]
     if download:
         on_main(lambda: None if is_food101(path) else download_food101(path))
+    fetch = (
+        " dataloader.train.dataset.download=true fetches it." if path.endswith("food-101") else ""
+    )
     require(
         os.path.exists(path),
         f"There is no dataset at {path}. To train, set dataloader.train.dataset.root=PATH, or "
-        "DETECTRON2_DATASETS to the folder that holds your datasets."
-        + " dataloader.train.dataset.download=true fetches it."
-        * path.endswith("food-101"),
+        f"DETECTRON2_DATASETS to the folder that holds your datasets.{fetch}",
     )
     catalog = cached_scan(path)
     for warning in catalog.warnings:
         _warn_once(warning)
+    if opened is not None:
+        opened[path] = catalog
     return catalog
 
 

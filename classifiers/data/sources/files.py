@@ -1,5 +1,6 @@
 """Unlabelled images from anywhere: files, folders, packs, Pillow images and arrays."""
 
+import contextlib
 import functools
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -7,9 +8,11 @@ from typing import Any
 
 import numpy as np
 from PIL import Image
+from PIL.JpegImagePlugin import JpegImageFile
 
 from classifiers.data.images import Picture, open_picture, read_file
-from classifiers.data.images.general import pixels_of
+from classifiers.data.images.general import decode, pixels_of
+from classifiers.data.images.jpeg import ORIENTATION_TAG
 from classifiers.data.images.picture import DecodedPicture
 from classifiers.data.sources.dataset import ImageDataset, resolve_root
 from classifiers.data.sources.shards import open_pack
@@ -44,7 +47,7 @@ def _expand(item: Any) -> Iterator[Item]:
     elif isinstance(item, Image.Image):
         # Loaded now: Pillow reads a file lazily, and not safely from two threads.
         try:
-            picture = DecodedPicture(*pixels_of(item))
+            picture = _from_pillow(item)
             yield "", lambda: picture
         except (OSError, ValueError) as error:
             yield "", functools.partial(_refuse, f"Pillow cannot load it ({error})")
@@ -72,6 +75,24 @@ def _at_path(path: str) -> Iterator[Item]:
 
 def _from_file(path: str) -> Picture:
     return open_picture(read_file(path))
+
+
+def _from_pillow(image: Image.Image) -> Picture:
+    """A JPEG file is decoded at a reduced scale, so an image that is still just its file goes the
+    same way, to give the same result."""
+    if not isinstance(image, JpegImageFile) or image.tell():
+        return DecodedPicture(*pixels_of(image))
+    with contextlib.suppress(OSError):  # the file may be gone
+        stream = image.fp if image.tile else None  # Pillow has not read its pixels yet
+        if stream:
+            stream.seek(0)
+        picture = open_picture(data := stream.read() if stream else read_file(image.filename))
+        orientation = image.getexif().get(ORIENTATION_TAG, 1)
+        if (picture.width, picture.height, picture.orientation) == (*image.size, orientation) and (
+            stream or np.array_equal(pixels_of(image)[0], decode(data)[0])
+        ):
+            return picture
+    return DecodedPicture(*pixels_of(image))
 
 
 def _from_array(item: Any) -> Picture:

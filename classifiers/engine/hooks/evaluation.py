@@ -3,30 +3,30 @@
 import contextlib
 import logging
 import math
+import re
 from collections.abc import Collection
 from typing import Any
 
 from detectron2.evaluation.testing import flatten_results_dict
 from detectron2.utils import comm
 
-from classifiers.config import target_of
-from classifiers.engine.datasets import identify
 from classifiers.engine.folder import RunFolder
 from classifiers.engine.hooks.saving import Checkpoints, save_and_stop
-from classifiers.engine.inference import Tester
-from classifiers.engine.signals import Stopped
 from classifiers.engine.trainer import Hook
-from classifiers.errors import require
-from classifiers.evaluation import ClassificationAcc
+from classifiers.errors import Stopped, require
 from classifiers.evaluation.report import write_report
+from classifiers.evaluation.tester import Tester
 
 logger = logging.getLogger(__name__)
 _LOGGED_AS = {"loss": "val_loss", "ema_loss": "ema_val_loss"}  # beside the training loss
-_SCORES = ("accuracy", "top5_accuracy", "balanced_accuracy", "val_loss")
 
 
 class Evaluation(Hook):
-    """Evaluates each period and at the end, keeps the best weights, and may end the run early."""
+    """Evaluates each period and at the end, keeps the best weights, and may end the run early.
+
+    Args:
+        lower_is_better: by default, true for a metric with `loss` or `err` in its name.
+    """
 
     def __init__(
         self,
@@ -35,15 +35,22 @@ class Evaluation(Hook):
         period: int | None,
         metric: str,
         patience: int | None,
+        lower_is_better: bool | None = None,
     ) -> None:
         self.tester, self.checkpoints, self.period = tester, checkpoints, period
         self.metric, self.patience = _LOGGED_AS.get(metric, metric), patience
-        self.data = identify(tester.loader).get("fingerprint")
-        if target_of(tester.evaluator) is ClassificationAcc:  # then a mistake can show at once
-            prefixes = ["", "ema_"] if checkpoints.average else [""]
-            self._check_metric([prefix + name for prefix in prefixes for name in _SCORES])
+        by_name = bool(re.search(r"loss|(^|[^a-z])err(or)?s?($|[^a-z])", metric))
+        self.lower_is_better = by_name if lower_is_better is None else lower_is_better
+        self.data = tester.split.record.fingerprint
+        if names := tester.score_names:  # then a mistake can show at once
+            names += tuple(f"ema_{name}" for name in names if checkpoints.average)
+            self._check_metric([_LOGGED_AS.get(name, name) for name in names])
         self.best: float | None = None
         self.best_iteration, self.since_best = -1, 0
+
+    def before_train(self) -> None:
+        best = "lowest" if self.lower_is_better else "highest"
+        logger.info(f"Best model: the one with the {best} {self.metric}")
 
     def after_step(self) -> None:
         trainer, average = self.trainer, self.checkpoints.average
@@ -61,7 +68,6 @@ class Evaluation(Hook):
             with contextlib.suppress(Exception):  # a failed evaluation need not cost the training
                 self.checkpoints.save("hooks_pending")
             raise
-        trainer.evaluated = True
         finite = {name: value for name, value in scores.items() if math.isfinite(value)}
         trainer.storage.put_scalars(**finite, smoothing_hint=False)
         if self.metric in scores:
@@ -75,7 +81,7 @@ class Evaluation(Hook):
         )
 
     def _rank(self, scores: dict[str, float]) -> None:
-        score, sign = scores[self.metric], -1 if "loss" in self.metric else 1
+        score, sign = scores[self.metric], -1 if self.lower_is_better else 1
         if math.isfinite(score) and (self.best is None or sign * score > sign * self.best):
             self.best, self.best_iteration, self.since_best = score, self.trainer.iter, 0
             if comm.is_main_process():
@@ -86,7 +92,7 @@ class Evaluation(Hook):
             logger.info(
                 f"Stopping early: {self.since_best} evaluations without a better {self.metric}"
             )
-            self.trainer.is_last = True
+            self.trainer.max_iter = self.trainer.iter + 1
         if self.trainer.is_last and self.best is not None:
             where = f"iteration {self.best_iteration}, in model_best.pth"
             logger.info(f"The best {self.metric} was {self.best:.4f} ({where})")
@@ -96,13 +102,14 @@ class Evaluation(Hook):
         return self.patience is not None and self.since_best >= self.patience
 
     def state_dict(self) -> dict[str, Any]:
-        keys = ("metric", "data", "best", "best_iteration", "since_best")
+        keys = ("metric", "lower_is_better", "data", "best", "best_iteration", "since_best")
         return {key: getattr(self, key) for key in keys}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        was_lower = state.get("lower_is_better", "loss" in state["metric"])  # as in release 0.1
         if state["data"] != self.data:
             logger.warning("The validation dataset has changed, so the best score starts again.")
-        elif state["metric"] == self.metric:
+        elif (state["metric"], was_lower) == (self.metric, self.lower_is_better):
             self.best, self.since_best = state["best"], state["since_best"]
             self.best_iteration = state["best_iteration"]
 

@@ -10,15 +10,16 @@ from detectron2.utils import comm
 from classifiers.checkpoint import CheckpointStore
 from classifiers.device.distributed import gather_all, start_maximum
 from classifiers.engine.length import Length
-from classifiers.engine.signals import Stopped, StopRequest
+from classifiers.engine.signals import StopRequest
 from classifiers.engine.trainer import Hook
+from classifiers.errors import Stopped
 from classifiers.solver import MovingAverage
 
 logger = logging.getLogger(__name__)
 
 
 class Checkpoints(Hook):
-    """Saves each period and at the end. `facts` are the keys that stay the same all run."""
+    """Saves each period and at the end. `facts` is the card and the run's record, as stored."""
 
     def __init__(
         self,
@@ -33,7 +34,7 @@ class Checkpoints(Hook):
         self._saved: tuple[int, Path] | None = None
 
     def content(self, status: str) -> dict[str, Any]:
-        """`status`: `hooks_pending` amid the hooks of a step, `running` after them, `finished`."""
+        """`status` is as in `Progress`."""
         self.trainer.check_weights()
         return self.facts | {
             "model": self.trainer.net.state_dict(),

@@ -8,7 +8,6 @@ from pathlib import Path
 from detectron2.utils import comm
 from detectron2.utils.events import EventWriter, JSONWriter, TensorboardXWriter
 
-from classifiers.data import TrainLoader
 from classifiers.engine.length import Length
 from classifiers.engine.progress import ProgressWriter
 from classifiers.engine.trainer import Hook, Meter
@@ -22,8 +21,11 @@ class Logging(Hook):
 
     _STEPS_TO_JUDGE_WAITING = 50
 
-    def __init__(self, folder: Path, length: Length, period: int) -> None:
+    def __init__(
+        self, folder: Path, length: Length, period: int, eval_period: int | None = 0
+    ) -> None:
         self.folder, self.length, self.period = folder, length, period
+        self.eval_period = eval_period
         self._writers: list[EventWriter] = []
         self._progress: ProgressWriter | None = None
         self._written = self._first = Meter()
@@ -42,11 +44,11 @@ class Logging(Hook):
 
     def after_step(self) -> None:
         trainer = self.trainer
-        if trainer.evaluated or trainer.is_last or (trainer.iter + 1) % self.period == 0:
+        evaluated = self.length.is_due(trainer.iter, self.eval_period)
+        if evaluated or trainer.is_last or (trainer.iter + 1) % self.period == 0:
             scalars = trainer.take_losses() | {"lr": trainer.lr} | self._speed()
             trainer.storage.put_scalars(**scalars, smoothing_hint=False)
-            if isinstance(trainer.data_loader, TrainLoader):
-                trainer.data_loader.unreadable.share()
+            trainer.split.share_unreadable()
             with explain_write_errors(self.folder / "metrics.json"):
                 for writer in self._writers:
                     writer.write()

@@ -1,45 +1,37 @@
-"""Building the optimizer of a config, and restoring its state."""
+"""Building the optimizer and the schedule of a config, and restoring the state."""
 
-import logging
 from typing import Any
 
 import torch
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import OmegaConf
 from torch import nn
 
 from classifiers.config import build, target_of
 from classifiers.config.nodes import parameters_of
-from classifiers.engine.job import Job
+from classifiers.device import Precision
 from classifiers.errors import UserError, require
 
-logger = logging.getLogger(__name__)
 
-
-def build_optimizer(job: Job, model: nn.Module, batch: int | None) -> torch.optim.Optimizer:
-    node = job.cfg.get("optimizer")
-    require(target_of(node), "The config's `optimizer` must be a lazy call, such as L(SGD)(...).")
-    if reference := job.options.lr_reference_batch:
-        require(batch, "train.lr_reference_batch needs a loader from build_data_loader.")
-        base, node.lr = node.lr, node.lr * batch / reference
-        logger.info(f"Learning rate {base:g} for a batch of {reference} is {node.lr:g} for {batch}")
+def build_optimizer(
+    config: Any, model: nn.Module, fuse_for: Precision | None = None
+) -> torch.optim.Optimizer:
+    """`fuse_for`: fuse the update if that is faster on its device."""
     # torch.optim.AdamW would keep `betas` as a ListConfig.
-    plain: Any = OmegaConf.to_container(node, resolve=True)
-    arguments: dict[str, Any] = {
-        key: value for key, value in plain.items() if isinstance(value, list)
-    }
-    if not job.use_ipex:  # which fuses the update in its own way
-        arguments |= job.precision.optimizer_options(target_of(node), node)
-    params = node.get("params")
+    values: Any = OmegaConf.to_container(config, resolve=True)
+    arguments: dict[str, Any] = {k: v for k, v in values.items() if isinstance(v, list)}
+    if fuse_for:
+        arguments |= fuse_for.optimizer_options(target_of(config), config)
+    params = config.get("params")
     arguments["params"] = build(params, model=model) if params else model.parameters()
     try:
-        return build(node, **arguments)
+        return build(config, **arguments)
     except (ValueError, IndexError) as error:  # how torch's optimizers refuse a value
         raise UserError(f"optimizer has a value that it cannot take: {error}") from error
 
 
-def build_schedule(cfg: DictConfig) -> Any:
+def build_schedule(config: Any) -> Any:
     try:
-        return build(cfg.get("lr_multiplier"))
+        return build(config)
     except (ValueError, RuntimeError) as error:  # and fvcore's schedulers
         raise UserError(f"lr_multiplier has a value that it cannot take: {error}") from error
 

@@ -1,0 +1,107 @@
+"""`ModelCard`: the one description of a model, in memory, in checkpoints and in exports."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import yaml
+
+T = TypeVar("T")
+SINGLE_LABEL = "single_label"
+GEOMETRY = ("image_size", "crop_ratio", "interpolation", "squash")  # keys under `dataloader`
+NORMALIZATION = ("mean", "std")  # keys under `model`
+
+
+def from_mapping(kind: type[T], values: Mapping[str, Any]) -> T:
+    """A dataclass from those of `values` that are its fields."""
+    names = {field.name for field in dataclasses.fields(kind)}  # type: ignore[arg-type]
+    return kind(**{name: value for name, value in values.items() if name in names})
+
+
+def to_mapping(record: Any) -> dict[str, Any]:
+    """The fields of a dataclass that are not None."""
+    return {name: value for name, value in vars(record).items() if value is not None}
+
+
+@dataclass(frozen=True)
+class Network:
+    """The arguments of `build_network` that decide a network's shape."""
+
+    name: str
+    num_classes: int | None = None
+    image_size: int | None = None
+    options: Mapping[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """How an image becomes the network's input in evaluation. None is "not known"."""
+
+    image_size: int | None = None
+    crop_ratio: float | None = None
+    interpolation: str | None = None
+    squash: bool | None = None
+    squash_crop_ratio: float | None = None
+    mean: Sequence[float] | None = None
+    std: Sequence[float] | None = None
+
+
+@dataclass(frozen=True)
+class ModelCard:
+    """With the weights, this is all that prediction needs, unless a part is the user's own code.
+
+    Attributes:
+        class_names: in the order of the logits. None if the data names no classes.
+        network: None for a network or a model class that only its config can build.
+        custom_transform: evaluation had a transform that only its config can build.
+            `preprocessing` then holds the values of the config's keys.
+    """
+
+    class_names: tuple[str, ...] | None
+    network: Network | None
+    preprocessing: Preprocessing
+    custom_transform: bool = False
+    task: str = SINGLE_LABEL
+
+    @property
+    def format_version(self) -> int:
+        """The lowest that holds this card, so that earlier releases open all that they can."""
+        is_padded = (self.preprocessing.crop_ratio or 1) > 1
+        return 2 if is_padded or self.preprocessing.squash_crop_ratio else 1
+
+    def to_dict(self) -> dict[str, Any]:
+        """The card's keys in a checkpoint."""
+        where = "custom_preprocessing" if self.custom_transform else "preprocessing"
+        return {
+            "format_version": self.format_version,
+            "task": self.task,
+            "class_names": None if self.class_names is None else list(self.class_names),
+            "network": vars(self.network) if self.network else None,
+            "preprocessing": None,
+            where: to_mapping(self.preprocessing),
+        }
+
+    @classmethod
+    def from_dict(cls, content: Mapping[str, Any]) -> "ModelCard":
+        """The card in a checkpoint of any release."""
+        names, network, standard = (content[k] for k in ("class_names", "network", "preprocessing"))
+        values = standard or content.get("custom_preprocessing")
+        return cls(
+            tuple(names) if names else None,
+            from_mapping(Network, network) if network else None,
+            from_mapping(Preprocessing, _from_saved_config(content) if values is None else values),
+            custom_transform=not standard,
+            task=content.get("task", SINGLE_LABEL),
+        )
+
+
+def _from_saved_config(content: Mapping[str, Any]) -> dict[str, Any]:
+    """Release 0.1 recorded no preprocessing beside a custom transform. It was what the config
+    stated, or else that of the initial weights."""
+    config, values = yaml.safe_load(content["config"]), dict(content["inherited"])
+    for group, keys in (("dataloader", GEOMETRY), ("model", NORMALIZATION)):
+        for key in keys if isinstance(config[group], dict) else ():
+            if (value := config[group].get(key)) is not None:
+                values[key] = None if "${" in str(value) else value
+    return values

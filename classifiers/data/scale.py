@@ -1,0 +1,128 @@
+"""What a user's transform does to black and to white.
+
+The model normalises uint8 images, and takes floats as normalised already. So a transform that ends
+in floats has a mean and a std of its own, which training and evaluation must share.
+"""
+
+import contextlib
+import logging
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from PIL import Image
+from torch.utils.data import Subset
+
+from classifiers.data.labels import Relabelled
+from classifiers.data.splits import Split
+from classifiers.data.transforms import Transform
+from classifiers.data.workers import keep_random_state
+from classifiers.device import CPU
+from classifiers.errors import require
+
+logger = logging.getLogger(__name__)
+_ADVICE = "End your transforms in PILToTensor(), with no Normalize, and the model normalises alike."
+_DRAWS, _SIDE = 32, 512  # large enough for any usual crop
+_NOISE, _HARMLESS_GAP = 0.02, 0.1  # as in `Scale.gap`
+
+
+class Scale(NamedTuple):
+    """The floats are `(pixel / 255 - mean) / std`, in each channel."""
+
+    mean: list[float]
+    std: list[float]
+
+    def __str__(self) -> str:
+        mean, std = (",".join(f"{value:.4g}" for value in values) for values in self)
+        return f"mean=[{mean}], std=[{std}]"
+
+    def gap(self, other: "Scale") -> float:
+        """How far apart the two put black or white, as a share of the distance between those."""
+        ours, theirs = (np.array([[0], [1]]) - scale.mean for scale in (self, other))
+        return np.abs(ours - theirs / other.std * self.std).max()
+
+
+_VARYING = Scale([], [])
+
+
+def shared_scale(model: Scale, is_stated: bool, train: Split | None, test: Split | None) -> Scale:
+    """The scale at which the network sees its images: `model`'s, unless a transform has its own.
+
+    Args:
+        is_stated: the config sets the model's, which may then not give way.
+    """
+    in_training, in_testing = (_float_scale(s.dataset) if s else None for s in (train, test))
+    if in_training is _VARYING or in_testing is _VARYING:
+        require(
+            not (train and test) or in_training is in_testing,
+            f"One transform scales images by no fixed mean and std, and the other does. {_ADVICE}",
+        )
+        return model
+    seen = (in_training if train else in_testing) or model
+    if train and test:
+        kinds = [_kind(train, in_training), _kind(test, in_testing)]
+        evaluated = in_testing or (model if is_stated else seen)
+        require(
+            not set(kinds) <= {"bytes", "probed"} or seen.gap(evaluated) <= _HARMLESS_GAP,
+            f"Training would see images at the scale {seen}, but evaluation at {evaluated}. The "
+            f"model normalises uint8 images, and takes floats as they are. {_ADVICE}",
+        )
+        if set(kinds) == {"bytes", "positive floats"} and max(model.mean) > 0:
+            logger.warning(
+                "One split gives floats that do not look normalised, but the other is at the "
+                f"scale {model}. For floats from 0 to 1, set model.mean=0 model.std=1."
+            )
+    if seen.gap(model) <= _NOISE:
+        return model
+    if train and not in_testing:
+        logger.warning(
+            f"The training transform gives floats at the scale {seen}, so evaluation and "
+            f"prediction use that too, in place of {model}. {_ADVICE}"
+        )
+    return seen
+
+
+def _kind(split: Split, probed: Scale | None) -> str:
+    """What its images are. Another's loader may show neither a transform nor single items."""
+    if probed or split.transform:
+        return "probed" if probed else "bytes"
+    with keep_random_state(), contextlib.suppress(Exception):
+        image = torch.as_tensor(split.dataset[0][0])
+        if image.min() < 0:
+            return "unknown"
+        return "positive floats" if image.is_floating_point() else "bytes"
+    return "unknown"
+
+
+def _float_scale(dataset: Any) -> Scale | None:
+    """None if the dataset gives uint8 images, or has no transform that shows what it gives."""
+    while isinstance(dataset, Subset | Relabelled):
+        dataset = dataset.dataset
+    transform = getattr(dataset, "transform", None)
+    if not callable(transform) or isinstance(transform, Transform):
+        return None
+    black, white = _levels(transform, "black"), _levels(transform, "white")
+    if black is None or white is None:
+        return None
+    # Jitter moves white down and black up, and now and then an augmentation inverts them.
+    low, high = np.quantile(black, 0.15, 0), np.quantile(white, 0.85, 0)
+    if not (high - low > 0.5).all():
+        return _VARYING
+    std = np.minimum(1 / (high - low), 1)
+    return Scale((0 - low * std).round(6).tolist(), std.round(6).tolist())
+
+
+def _levels(transform: Any, colour: str) -> np.ndarray | None:
+    """For each draw, the median of each channel: borders and erased patches do not count."""
+    levels = []
+    with keep_random_state():
+        for seed in range(_DRAWS):
+            CPU.seed(seed)
+            try:
+                image = torch.as_tensor(transform(Image.new("RGB", (_SIDE, _SIDE), colour)))
+            except Exception:  # the user's own code, which may want another kind of input
+                return None
+            if not image.is_floating_point() or image.dim() != 3 or len(image) != 3:
+                return None
+            levels.append(image.flatten(1).double().median(1).values.tolist())
+    return np.array(levels)

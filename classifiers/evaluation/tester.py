@@ -1,0 +1,119 @@
+"""Scoring a run's models, and the files that this leaves in its folder."""
+
+import logging
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from detectron2.evaluation import DatasetEvaluators
+from detectron2.utils import comm
+from torch import nn
+
+from classifiers.checkpoint import ModelCard
+from classifiers.config import build
+from classifiers.data.splits import Split
+from classifiers.device import Precision
+from classifiers.evaluation.accuracy import ClassificationAcc
+from classifiers.evaluation.loop import evaluate
+from classifiers.evaluation.metrics import details
+from classifiers.evaluation.predictions import Predictions
+from classifiers.evaluation.report import write_report
+from classifiers.files import write_json
+
+logger = logging.getLogger(__name__)
+
+
+class Tester:
+    """All ranks must call it together. `evaluator` is the config of one evaluator, or of a list.
+
+    Attributes:
+        score_names: what an evaluation gives, if that is known beforehand.
+    """
+
+    def __init__(
+        self,
+        split: Split,
+        evaluator: Any,
+        card: ModelCard,
+        folder: Path,
+        precision: Precision,
+        stop_signal: Callable[[], int],
+    ) -> None:
+        self.split, self.card, self.folder = split, card, folder
+        self._evaluator, self._precision, self._stop_signal = evaluator, precision, stop_signal
+        self._predictions: Predictions | None = None
+        self._written: dict[str, Any] = {}
+        first, _ = self._new_evaluator()  # so that a mistake in it shows before training
+        self.score_names = first.SCORES if type(first) is ClassificationAcc else None
+        if split.trained_on is not None and split.trained_on.any():
+            logger.warning(
+                f"{split.trained_on.sum():,} of the {len(split.trained_on):,} images to score are "
+                "training images, so the scores will be too good."
+            )
+
+    def _new_evaluator(self) -> tuple[Any, ClassificationAcc | None]:
+        """The evaluator, and ours if it is among its parts."""
+        evaluator = build(self._evaluator)
+        if not hasattr(evaluator, "process"):
+            evaluator = DatasetEvaluators(list(evaluator))
+        parts = getattr(evaluator, "_evaluators", [evaluator])
+        ours = [part for part in parts if isinstance(part, ClassificationAcc)]
+        for part in ours:
+            part.classes = part.classes or list(self.card.class_names or ())
+        return evaluator, next(iter(ours), None)
+
+    def __call__(
+        self, model: nn.Module, ema: nn.Module | None = None, **notes: Any
+    ) -> dict[str, Any]:
+        """Returns the results, with those of `ema` under `ema_*`. `notes` go into eval.json."""
+        of_ema = {} if ema is None else self._score(ema)
+        counts = ("num_images", "num_unreadable")
+        results = self._score(model) | {f"ema_{k}": v for k, v in of_ema.items() if k not in counts}
+        found, expected = self._predictions, self.split.size
+        if found and expected not in (None, len(found) + len(found.unreadable)):
+            logger.warning(
+                f"The test loader gave {len(found):,} images of {expected:,}, so the "
+                "scores are not the dataset's. classifiers.build_data_loader gives each image once."
+            )
+        logger.info(f"Evaluation: {_describe(results)}")
+        if comm.is_main_process():
+            self._write(results | notes)
+        return results
+
+    def _score(self, model: nn.Module) -> dict[str, Any]:
+        evaluator, ours = self._new_evaluator()
+        options: dict[str, Any] = dict(precision=self._precision, stop_signal=self._stop_signal)
+        results = evaluate(model, self.split.loader, evaluator, **options)
+        self._predictions = ours.predictions if ours else None
+        return results
+
+    def _write(self, results: dict[str, Any]) -> None:
+        self._written = results | {"dataset": str(self.split)}
+        if self.split.base is not None:
+            self._written["root"] = self.split.base
+        if found := self._predictions:
+            if self.split.trained_on is not None:
+                found.trained_on = self.split.trained_on[found.indices]
+                self._written["num_trained_on"] = int(found.trained_on.sum())
+            self._written |= details(found)
+            found.write(self.folder / "predictions.csv")
+        write_json(self.folder / "eval.json", self._written)
+
+    def report(self, metrics: Sequence[dict[str, float]]) -> None:
+        """Writes the page for the latest evaluation. Only rank 0 calls it."""
+        found, dataset = self._predictions, self.split.dataset
+        logger.info(f"Report: {write_report(self.folder, self._written, metrics, found, dataset)}")
+
+
+def _describe(results: dict[str, Any]) -> str:
+    if not {"accuracy", "top5_accuracy", "loss", "num_images", "num_unreadable"} <= results.keys():
+        return str(results)
+
+    def scores(prefix: str) -> str:
+        top1, top5, loss = (results[prefix + key] for key in ("accuracy", "top5_accuracy", "loss"))
+        return f"top-1 accuracy {top1:.2%}, top-5 {top5:.2%}, loss {loss:.4f}"
+
+    text = f"{scores('')} on {results['num_images']:,} images"
+    if results["num_unreadable"]:
+        text += f" ({results['num_unreadable']:,} more are unreadable)"
+    return text + (f"; EMA weights: {scores('ema_')}" if "ema_accuracy" in results else "")

@@ -1,0 +1,111 @@
+"""The `model` of a config: what a card writes into it, and what it says of the network."""
+
+import logging
+from typing import Any
+
+from omegaconf import DictConfig, OmegaConf
+
+from classifiers.checkpoint import Checkpoint, ModelCard, Network, Preprocessing
+from classifiers.checkpoint.card import NORMALIZATION
+from classifiers.config import build, dump_config, target_of
+from classifiers.config.nodes import calls, fill
+from classifiers.config.save import LIVE_PREFIX
+from classifiers.errors import UserError, require
+from classifiers.modeling.classification_net import ClassificationNet
+from classifiers.modeling.networks import build_network, pretrained_classes
+from classifiers.modeling.providers import provider_named
+from classifiers.modeling.weights import head_size
+
+logger = logging.getLogger(__name__)
+
+
+def _inner_config(config: Any) -> DictConfig | None:
+    inner = config.get("model") if isinstance(config, DictConfig) else None
+    return inner if isinstance(inner, DictConfig) else None
+
+
+def named_config(config: Any) -> DictConfig | None:
+    """`model.model`, if it names its network."""
+    return inner if calls(inner := _inner_config(config), build_network) else None
+
+
+def apply_card(
+    config: Any, card: ModelCard, outputs: int | None = None, image_size: int | None = None
+) -> None:
+    """Writes in what `card` says. The last two default to its class count and its image size."""
+    inner, named, known = _inner_config(config), named_config(config), card.preprocessing
+    image_size = image_size or known.image_size
+    if inner and (named or "num_classes" in inner):
+        fill(inner, num_classes=outputs or len(card.class_names or ()) or None)
+    if named:
+        fill(named, image_size=image_size)
+    if calls(config, ClassificationNet):
+        for key in NORMALIZATION:
+            config[key] = config.get(key) if getattr(known, key) is None else getattr(known, key)
+    if target_of(config) is ClassificationNet:  # a subclass may not take these
+        fill(config, image_size=image_size, task=card.task)
+
+
+def adopt_network(config: Any, card: ModelCard, keep_name: bool) -> None:
+    """Makes a named network the card's. For the same name, the config's own options still win."""
+    if not (named := named_config(config)) or not (theirs := card.network):
+        return
+    if named.name != theirs.name and not keep_name:
+        logger.info(f"Model:      {theirs.name}, as the checkpoint says")
+        named.name, named.num_classes, named.options = theirs.name, None, None
+    if named.name == theirs.name and theirs.options:
+        named.options = {**theirs.options, **(named.get("options") or {})}
+
+
+def describe_network(config: Any) -> Network | None:
+    """None unless its name and its options are all that it takes to build the model again."""
+    if target_of(config) is not ClassificationNet or not (named := named_config(config)):
+        return None
+    values: Any = OmegaConf.to_container(named, resolve=True)
+    options = DictConfig({"options": values.get("options")}, flags={"allow_objects": True})
+    if LIVE_PREFIX in dump_config(options):
+        return None
+    return Network(*(values.get(key) for key in ("name", "num_classes", "image_size", "options")))
+
+
+def inherited_preprocessing(config: Any, weights: Checkpoint | None) -> Preprocessing:
+    """That of our checkpoint, or else of the published weights that the config names."""
+    if weights and weights.card:
+        return weights.card.preprocessing
+    if not (named := named_config(config)):
+        return Preprocessing()
+    return provider_named(named.name).preprocessing(named.name, named.get("pretrained"))
+
+
+def classes_to_score(
+    config: Any, weights: Checkpoint | None, in_data: list[str] | None
+) -> tuple[list[str] | None, int | None]:
+    """The names and the number of the outputs of `weights`, or of the published ones."""
+    network = named_config(config)
+    if weights and (card := weights.card) and card.class_names:
+        return list(card.class_names), card.network.num_classes if card.network else None
+    if weights is None:
+        if not network or not network.get("pretrained"):
+            raise UserError(
+                "There are no weights to score, only random ones. Set train.init_checkpoint=FILE, "
+                "add --resume for the run in train.output_dir, or set model.model.pretrained=true."
+            )
+        names = pretrained_classes(network.name, network.pretrained)
+        require(names, f"{network.name} has no ImageNet head to score. Fine-tune it first.")
+        require(
+            network.get("num_classes") in (None, len(names or ())),
+            "model.model.num_classes would replace the pretrained head. Set it to null.",
+        )
+        return names, None
+    if not network:
+        return None, len(in_data) if in_data else None
+    outputs = head_size(build(network, pretrained=False), weights.model)
+    imagenet = pretrained_classes("resnet50", True) or []
+    if in_data and outputs == len(imagenet) and set(in_data) <= set(imagenet):
+        return imagenet, outputs
+    require(
+        not in_data or outputs in (None, len(in_data)),
+        f"{weights.origin} has {outputs} outputs and no class names, but the dataset has "
+        f"{len(in_data or ())} classes, so they cannot be matched. Use its own dataset.",
+    )
+    return in_data, outputs
