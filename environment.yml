@@ -18,6 +18,7 @@ dependencies:
   - tensorboard
   - jinja2
   - tqdm
+  - fasteners
   - psutil
   - safetensors
   - setuptools<81  # detectron2.model_zoo imports pkg_resources

@@ -53,6 +53,7 @@ setup(
         "tensorboard",
         "jinja2",
         "tqdm",
+        "fasteners>=0.18",
     ],
     extras_require=EXTRAS,
     ext_modules=[

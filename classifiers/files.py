@@ -1,4 +1,4 @@
-"""Writing files so that a crash leaves the old content or the new, never a mix."""
+"""Writing files so that a crash leaves the old content or the new, never a mix; and locks."""
 
 import contextlib
 import csv
@@ -6,11 +6,14 @@ import json
 import math
 import os
 import re
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any
 
-from classifiers.errors import UserError
+import fasteners
+
+from classifiers.errors import UserError, require
 
 PARTIAL_SUFFIX = ".partial"
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
@@ -47,6 +50,23 @@ def atomic_write(path: Path | str, text: bool = False) -> Iterator[IO[Any]]:
     finally:
         with contextlib.suppress(OSError):
             partial.unlink()
+
+
+@contextlib.contextmanager
+def locked(path: Path, timeout: float | None = None, if_busy: str = "") -> Iterator[bool]:
+    """Keeps other processes out, or raises `if_busy`. Yields False where there are no locks.
+
+    The lock dies with its process, and forked workers do not inherit it, as they would `flock`'s.
+    Open `path` nowhere else: closing any descriptor of it drops the lock.
+    """
+    lock = fasteners.InterProcessLock(path)
+    try:
+        with contextlib.suppress(threading.ThreadError):  # a file system without locks
+            require(lock.acquire(timeout=timeout), if_busy)
+        yield lock.acquired
+    finally:
+        if lock.lockfile:  # open even after a failed attempt
+            lock.lockfile.close()
 
 
 def sync_folder(folder: Path) -> None:

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import fcntl
 import io
 import json
 import logging
@@ -26,8 +25,8 @@ from classifiers.data.sources.catalog import SPLITS, Catalog
 from classifiers.data.sources.index_file import write_index
 from classifiers.data.sources.shards import INDEX_NAME, OWNER, STAGING_NAME
 from classifiers.data.threaded import map_in_threads
-from classifiers.errors import UserError, require
-from classifiers.files import explain_write_errors, sync_folder
+from classifiers.errors import require
+from classifiers.files import explain_write_errors, locked, sync_folder
 
 logger = logging.getLogger(__name__)
 _SUFFIXES = {b"\xff\xd8": "jpg", b"\x89P": "png", b"P6": "ppm", b"RI": "webp"}
@@ -121,14 +120,7 @@ def _staging(folder: Path) -> Iterator[Path]:
         unfinished or not folder.exists() or (folder.is_dir() and not any(folder.iterdir())),
         f"{folder} already exists. Remove it, or choose a new or empty folder.",
     )
-    staging.mkdir(parents=True, exist_ok=True)
-    with open(staging / "lock", "w") as lock:
-        try:
-            fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except (BlockingIOError, PermissionError):
-            raise UserError(f"Another process is packing into {folder}.") from None
-        except OSError:  # a file system without locks
-            pass
+    with locked(staging / "lock", timeout=0, if_busy=f"Another process is packing into {folder}."):
         for split in (*SPLITS, "all"):
             for leftover in folder.glob(f"{split}-{'[0-9]' * 6}.tar"):
                 leftover.unlink()

@@ -1,19 +1,16 @@
 """The output folder: one job at a time, and never a mix of two runs."""
 
 import contextlib
-import errno
-import fcntl
 import json
 import logging
 import os
 import socket
-import time
 from pathlib import Path
 
 from classifiers.checkpoint import CheckpointStore
 from classifiers.checkpoint.store import POINTER
 from classifiers.errors import UserError, require
-from classifiers.files import PARTIAL_SUFFIX, explain_write_errors, write_text
+from classifiers.files import PARTIAL_SUFFIX, explain_write_errors, locked, write_text
 
 logger = logging.getLogger(__name__)
 _RESULTS = ("metrics.json", "eval.json", "predictions.csv", "suspects.csv", "report.html")
@@ -27,32 +24,17 @@ class RunFolder:
         self.path = Path(path).expanduser()
         self.checkpoints = CheckpointStore(self.path, max_to_keep)
         self.metrics = self.path / "metrics.json"
-        self._lock: int | None = None
+        self._job_file = self.path / ".job_id"  # of the job that began the run
+        self._lock = contextlib.ExitStack()
 
     def lock(self) -> None:
-        """The kernel drops the lock when its process dies, so there is never a stale one."""
+        busy = f"Another job is running in {self.path}. Wait for it, or set train.output_dir."
         with explain_write_errors(self.path):
-            self.path.mkdir(parents=True, exist_ok=True)
-            self._lock = os.open(self.path / ".lock", os.O_RDWR | os.O_CREAT, 0o666)
-        deadline = time.monotonic() + _LOCK_WAIT_SECONDS
-        while True:
-            try:  # lockf, since forked workers would inherit flock's
-                return fcntl.lockf(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except OSError as error:
-                if error.errno not in (errno.EACCES, errno.EAGAIN):
-                    return logger.warning(
-                        f"{self.path} cannot be locked: start only one job in it."
-                    )
-                require(
-                    time.monotonic() < deadline,
-                    f"Another job is running in {self.path}. Wait for it, or set train.output_dir.",
-                )
-                time.sleep(0.1)
+            if not self._lock.enter_context(locked(self.path / ".lock", _LOCK_WAIT_SECONDS, busy)):
+                logger.warning(f"{self.path} cannot be locked: start only one job in it.")
 
     def unlock(self) -> None:
-        if self._lock is not None:
-            os.close(self._lock)
-            self._lock = None
+        self._lock.close()
 
     def holds_run(self) -> bool:
         has_metrics = self.metrics.is_file() and self.metrics.stat().st_size > 0
@@ -61,7 +43,11 @@ class RunFolder:
     def is_elastic_restart(self) -> bool:
         """Whether torchrun has restarted the very job that began the run in this folder."""
         restarted = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0") != "0"
-        return restarted and self._lock is not None and os.pread(self._lock, 4096, 0) == _job_id()
+        return (
+            restarted
+            and self._job_file.is_file()
+            and self._job_file.read_text("utf-8") == _job_id()
+        )
 
     def check_free(self, overwrite: bool, init_checkpoint: str | None) -> None:
         require(
@@ -79,20 +65,18 @@ class RunFolder:
     def begin(self, config: str, keep_metrics_before: int | None) -> None:
         """Clears the folder for a new run or, given an iteration, winds it back to there."""
         with explain_write_errors(self.path):
-            doomed = list(self.path.glob(f".*{PARTIAL_SUFFIX}"))
+            to_delete = list(self.path.glob(f".*{PARTIAL_SUFFIX}"))
             if keep_metrics_before is None:
-                doomed += self.checkpoints.files()
-                doomed += [self.path / name for name in (POINTER, *_RESULTS)]
-                doomed += self.path.glob("events.out.tfevents.*")
+                to_delete += self.checkpoints.files()
+                to_delete += [self.path / name for name in (POINTER, *_RESULTS)]
+                to_delete += self.path.glob("events.out.tfevents.*")
             else:
                 lines = (json.dumps(line) for line in self.read_metrics(keep_metrics_before))
                 write_text(self.metrics, "".join(f"{line}\n" for line in lines))
-            for file in doomed:
+            for file in to_delete:
                 file.unlink(missing_ok=True)
             write_text(self.path / "config.yaml", config)
-            if self._lock is not None:
-                os.ftruncate(self._lock, 0)
-                os.pwrite(self._lock, _job_id(), 0)
+            write_text(self._job_file, _job_id())
 
     def read_metrics(self, before: float = float("inf")) -> list[dict[str, float]]:
         lines = []
@@ -103,6 +87,6 @@ class RunFolder:
         return lines
 
 
-def _job_id() -> bytes:
+def _job_id() -> str:
     run_id = os.environ.get("TORCHELASTIC_RUN_ID", "none")
-    return (f"{socket.gethostname()} {os.getppid()}" if run_id == "none" else run_id).encode()
+    return f"{socket.gethostname()} {os.getppid()}" if run_id == "none" else run_id

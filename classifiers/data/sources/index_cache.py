@@ -1,13 +1,11 @@
 """Keeps the catalogs of large datasets between runs, outside the datasets."""
 
 import contextlib
-import fcntl
 import functools
 import hashlib
 import logging
 import os
 import time
-from collections.abc import Iterator
 from pathlib import Path
 
 from classifiers import __version__
@@ -15,6 +13,7 @@ from classifiers.data.sources.catalog import Catalog, stamp
 from classifiers.data.sources.index_file import BadIndex, read_index, write_index
 from classifiers.data.sources.layouts import scan
 from classifiers.errors import UserError
+from classifiers.files import locked
 
 logger = logging.getLogger(__name__)
 _WORTH_CACHING = 1000  # images
@@ -31,7 +30,9 @@ def cached_scan(root: str) -> Catalog:
     file = cache_folder() / f"{key}.index"
     if catalog := _fresh(file):
         return catalog
-    with _lock(file.parent):  # one rank scans, and the others then find its result
+    with contextlib.ExitStack() as stack:  # one rank scans, and the others then find its result
+        with contextlib.suppress(OSError):  # a read-only cache only costs time
+            stack.enter_context(locked(file.parent / "lock"))
         if catalog := _fresh(file):
             return catalog
         started = time.time_ns()
@@ -65,12 +66,3 @@ def _had_settled(catalog: Catalog, started: int) -> bool:
     newest = max(changed for changed, _, _ in catalog.watched.values())
     tick = 2 * 10**9 if newest % 10**9 == 0 else 2 * 10**7
     return not started - tick < newest < time.time_ns() + tick
-
-
-@contextlib.contextmanager
-def _lock(folder: Path) -> Iterator[None]:
-    with contextlib.ExitStack() as stack:
-        with contextlib.suppress(OSError):  # a read-only home only costs time
-            folder.mkdir(parents=True, exist_ok=True)
-            fcntl.lockf(stack.enter_context(open(folder / "lock", "w")), fcntl.LOCK_EX)
-        yield
