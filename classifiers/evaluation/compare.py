@@ -7,11 +7,10 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from scipy.stats import binomtest
+from scipy.stats import binomtest, norm
 
 from classifiers.config import differences
 from classifiers.errors import UserError, require
-from classifiers.evaluation.metrics import Z_95
 from classifiers.files import read_csv
 
 _CLASSES_SHOWN = 10
@@ -53,7 +52,7 @@ def compare_runs(run_a: Path, run_b: Path) -> dict[str, Any]:
     sizes, changed = Counter(label for label, _, _ in pairs), gained.total() + lost.total()
     # Agresti and Min's interval for paired proportions: half an image more in each of four cells.
     centre = (gained.total() - lost.total()) / (count + 2)
-    reach = Z_95 * math.sqrt(((changed + 1) / (count + 2) - centre**2) / (count + 2))
+    reach = norm.ppf(0.975) * math.sqrt(((changed + 1) / (count + 2) - centre**2) / (count + 2))
     moved = sorted(
         (n for n in sizes if gained[n] != lost[n]), key=lambda n: -abs(gained[n] - lost[n])
     )

@@ -1,7 +1,5 @@
 """What `eval.json` says beyond accuracy. Nothing here takes classes x classes of memory."""
 
-import math
-from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -9,14 +7,13 @@ import numpy as np
 from classifiers.evaluation.predictions import Predictions
 
 CALIBRATION_BINS = 15
-Z_95 = NormalDist().inv_cdf(0.975)
 
 
 def wilson_interval(hits: int, count: int) -> list[float]:
     """95%. Unlike the normal approximation, it holds for few images and near 100%."""
-    centre = hits + Z_95**2 / 2
-    reach = Z_95 * math.sqrt(hits * (count - hits) / count + Z_95**2 / 4)
-    return [min(max((centre + side * reach) / (count + Z_95**2), 0.0), 1.0) for side in (-1, 1)]
+    from scipy.stats import binomtest  # slow to import, and only final scores need it
+
+    return [float(end) for end in binomtest(hits, count).proportion_ci(method="wilson")]
 
 
 def per_class(found: Predictions) -> dict[str, dict[str, Any]]:

@@ -2,7 +2,6 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from scipy.stats import binomtest
 from sklearn import calibration, metrics
 
 from classifiers.evaluation import Predictions
@@ -24,10 +23,12 @@ def made_up(count, classes, accuracy=0.6):
 
 
 @pytest.mark.parametrize("hits, count", [(0, 1), (0, 20), (20, 20), (7, 25), (38_000, 50_000)])
-def test_the_interval_is_scipys(hits, count):
-    assert wilson_interval(hits, count) == pytest.approx(
-        binomtest(hits, count).proportion_ci(method="wilson")
-    )
+def test_the_interval_ends_where_the_score_test_rejects(hits, count):
+    low, high = wilson_interval(hits, count)
+    assert 0 <= low <= hits / count <= high <= 1 and low < high
+    for end in (low, high):
+        standard_error = (end * (1 - end) / count) ** 0.5
+        assert abs(hits / count - end) == pytest.approx(1.959964 * standard_error)
 
 
 @pytest.mark.filterwarnings("ignore:y_pred contains")
