@@ -22,7 +22,8 @@ class _Console(logging.Handler):
         is_warning = record.levelno >= logging.WARNING
         if record.exc_info or not (is_warning or record.name.startswith("classifiers")):
             return  # whoever catches an exception prints it
-        text = ("warning: " * is_warning + record.getMessage()).encode(errors="replace").decode()
+        prefix = "warning: " if is_warning else ""
+        text = (prefix + record.getMessage()).encode(errors="replace").decode()
         with contextlib.suppress(OSError):  # a closed terminal must not end a run
             tqdm.write(text, self.stream)
             self.stream.flush()

@@ -109,7 +109,7 @@ class Audit:
         splits = ", ".join(f"{count:,} {name}" for name, count in found["splits"].items())
         lines = {
             "Dataset": str(self.dataset),
-            "Splits": splits + " (the hold-out)" * self.dataset.catalog.is_unsplit,
+            "Splits": f"{splits} (the hold-out)" if self.dataset.catalog.is_unsplit else splits,
             "Imbalance": f"the largest class is {found['imbalance']:.1f} times the smallest",
         }
         if side := found["sizes"].get("short_side"):

@@ -21,16 +21,16 @@ def dump_config(cfg: DictConfig) -> str:
 
     A live object is only named. detectron2 serialises it, which takes minutes for a network.
     """
-    plain = _plain(OmegaConf.to_container(cfg, resolve=False))
-    text = yaml.safe_dump(plain, default_flow_style=False, allow_unicode=True, width=9999)
+    values = _yaml_safe(OmegaConf.to_container(cfg, resolve=False))
+    text = yaml.safe_dump(values, default_flow_style=False, allow_unicode=True, width=9999)
     return f"{HEADER}{FORMAT_VERSION}\n{text}"
 
 
-def _plain(value: Any, is_target: bool = False) -> Any:
+def _yaml_safe(value: Any, is_target: bool = False) -> Any:
     if isinstance(value, Mapping):
-        return {key: _plain(item, key == "_target_") for key, item in value.items()}
+        return {key: _yaml_safe(item, key == "_target_") for key, item in value.items()}
     if isinstance(value, list | tuple | ListConfig):
-        return [_plain(item) for item in value]
+        return [_yaml_safe(item) for item in value]
     if isinstance(value, np.generic | os.PathLike):
         return value.item() if isinstance(value, np.generic) else os.fspath(value)
     if value is None or type(value) in (bool, int, float, str):

@@ -15,11 +15,11 @@ from classifiers.data.batch import Batch
 from classifiers.data.images import Picture
 from classifiers.data.images.picture import ORIENTATIONS, JpegPicture, Region
 from classifiers.data.images.render import stored_box
-from classifiers.data.threaded import Job, Slots
+from classifiers.data.threaded import BatchPlan, Slots
 from classifiers.data.transforms import Transform
 from classifiers.device import Device
 
-_PIXELS_A_CALL = 128_000_000  # bounds the device memory that whole decoded images take
+_PIXELS_PER_CALL = 128_000_000  # bounds the device memory that whole decoded images take
 
 
 @dataclass
@@ -31,7 +31,9 @@ class _Sample:
     pixels: torch.Tensor | None = None  # of the region, 3 x h x w, if the host decoded it
 
 
-def device_job(slots: Slots, transform: Transform, size: int, device: Device) -> Job[Batch]:
+def plan_on_device(
+    slots: Slots, transform: Transform, size: int, device: Device
+) -> BatchPlan[Batch]:
     samples: dict[int, _Sample] = {}
 
     def load(slot: int, on_host: bool = device.jpeg_decoder is None) -> None:
@@ -73,7 +75,7 @@ def _groups(samples: dict[int, _Sample]) -> list[list[int]]:
     pixels = 0
     for slot, sample in samples.items():
         pixels += sample.picture.width * sample.picture.height
-        groups.setdefault(pixels // _PIXELS_A_CALL, []).append(slot)
+        groups.setdefault(pixels // _PIXELS_PER_CALL, []).append(slot)
     return list(groups.values())
 
 
@@ -94,6 +96,6 @@ def _draw(sample: _Sample, pixels: torch.Tensor, transform: Transform, size: int
     image = image[0].clamp_(0, 255).round_().to(torch.uint8)
     transpose, mirror, upend = ORIENTATIONS[sample.picture.orientation]
     image = image.transpose(1, 2) if transpose else image
-    if axes := [1] * upend + [2] * (mirror != sample.flip):
+    if axes := [axis for axis, flip in ((1, upend), (2, mirror != sample.flip)) if flip]:
         image = image.flip(axes)
     return transform.augment(image.contiguous(), sample.rng) if transform.augments else image

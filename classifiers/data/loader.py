@@ -8,11 +8,11 @@ from detectron2.utils import comm
 from torch.utils.data import IterableDataset
 
 from classifiers.data.batch import Batch
-from classifiers.data.hybrid import device_job
+from classifiers.data.hybrid import plan_on_device
 from classifiers.data.labels import labels_of
 from classifiers.data.sampler import Step, TrainingOrder, evaluation_steps
 from classifiers.data.sources import ImageSource
-from classifiers.data.threaded import Job, Slots, host_job, prefetch
+from classifiers.data.threaded import BatchPlan, Slots, plan_on_host, prefetch
 from classifiers.data.transforms import EvalTransform, TrainTransform, Transform
 from classifiers.data.unreadable import UnreadableLog
 from classifiers.data.workers import worker_batches
@@ -41,8 +41,8 @@ class Loader:
             self.transform = transform if isinstance(transform, Transform) else None
         require(not (self.transform and collate_fn), "The fast path takes no collate_fn.")
 
-    def _job(self, transform: Transform, step: Step, buffers: BufferPool) -> Job[Batch]:
-        return host_job(
+    def _plan(self, transform: Transform, step: Step, buffers: BufferPool) -> BatchPlan[Batch]:
+        return plan_on_host(
             Slots(self.dataset, step, self.training), transform, transform.size, buffers
         )
 
@@ -53,7 +53,7 @@ class Loader:
         pinned, workers = self.device.is_gpu, self.num_workers
         if transform := self.transform:
             buffers = BufferPool(pinned)
-            batches = prefetch((self._job(transform, step, buffers) for step in steps), workers)
+            batches = prefetch((self._plan(transform, step, buffers) for step in steps), workers)
             loaded: Iterator = ((batch, batch.indices, batch.unreadable) for batch in batches)
         else:
             collate = self.collate_fn
@@ -112,12 +112,12 @@ class TrainLoader(Loader):
     def __iter__(self) -> Iterator[Any]:
         return self.load(self.order.steps(self._start, comm.get_rank(), comm.get_world_size()))
 
-    def _job(self, transform: Transform, step: Step, buffers: BufferPool) -> Job[Batch]:
+    def _plan(self, transform: Transform, step: Step, buffers: BufferPool) -> BatchPlan[Batch]:
         size = transform.size_at(step.number / self._num_steps if self._num_steps else 1)
         slots = Slots(self.dataset, step, replace=True)
         if self.pipeline == "gpu":
-            return device_job(slots, transform, size, self.device)
-        return host_job(slots, transform, size, buffers)
+            return plan_on_device(slots, transform, size, self.device)
+        return plan_on_host(slots, transform, size, buffers)
 
     def _check(self, indices: list[int], failures: dict[int, str]) -> None:
         complete = len(indices) == self.batch_size

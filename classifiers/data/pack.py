@@ -72,10 +72,10 @@ def pack_dataset(
                 shards.add(f"{row:09d}.json", json.dumps(facts).encode())
                 places[row] = shards.add(f"{row:09d}.{'bad' if fault else suffix}", data)
                 checksums[row] = zlib.crc32(data)
-        form = "raw " * raw + "pack" + (f" at short side {short_side}" if short_side else "")
+        form = "a raw pack" if raw else "a pack"
         packed = dataclasses.replace(
             catalog,
-            layout=f"a {form}",
+            layout=f"{form} at short side {short_side}" if short_side else form,
             warnings=[],
             watched={},
             shard_folder="",

@@ -21,19 +21,19 @@ from classifiers.device import BufferPool
 
 T = TypeVar("T")
 # One batch in the making: a call that loads each slot, the slot count, and a call that finishes.
-Job = tuple[Callable[[int], None], int, Callable[[], T]]
-_MAX_SLOTS_A_TASK = 32
+BatchPlan = tuple[Callable[[int], None], int, Callable[[], T]]
+_MAX_SLOTS_PER_TASK = 32
 
 
-def prefetch(jobs: Iterable[Job[T]], workers: int) -> Iterator[T]:
-    """Runs jobs in order, with the next two under way. With no workers, runs each on demand."""
+def prefetch(plans: Iterable[BatchPlan[T]], workers: int) -> Iterator[T]:
+    """Makes the batches in order, with the next two under way. With no workers, each on demand."""
 
     def run(load: Callable[[int], None], slots: range) -> None:
         for slot in slots:
             load(slot)
 
     if not workers:
-        for load, size, finish in jobs:
+        for load, size, finish in plans:
             run(load, range(size))
             yield finish()
         return
@@ -47,8 +47,8 @@ def prefetch(jobs: Iterable[Job[T]], workers: int) -> Iterator[T]:
     pending: deque[tuple[list, Callable[[], T]]] = deque()
     pool = ThreadPoolExecutor(workers, "loader")
     try:
-        for load, size, finish in jobs:
-            count = max(min(workers, size), -(-size // _MAX_SLOTS_A_TASK))
+        for load, size, finish in plans:
+            count = max(min(workers, size), -(-size // _MAX_SLOTS_PER_TASK))
             tasks = [pool.submit(run, load, range(first, size, count)) for first in range(count)]
             pending.append((tasks, finish))
             if len(pending) > 2:
@@ -62,7 +62,7 @@ def prefetch(jobs: Iterable[Job[T]], workers: int) -> Iterator[T]:
 def map_in_threads(function: Callable[[int], T], count: int, workers: int) -> Iterator[T]:
     """`map(function, range(count))`, holding only a few results for each worker at a time."""
 
-    def job(indices: range) -> Job[list[T]]:
+    def plan(indices: range) -> BatchPlan[list[T]]:
         results: list[Any] = [None] * len(indices)
 
         def load(slot: int) -> None:
@@ -71,8 +71,8 @@ def map_in_threads(function: Callable[[int], T], count: int, workers: int) -> It
         return load, len(indices), lambda: results
 
     size = 16 * max(workers, 1)
-    jobs = (job(range(start, min(start + size, count))) for start in range(0, count, size))
-    for results in prefetch(jobs, workers):
+    plans = (plan(range(start, min(start + size, count))) for start in range(0, count, size))
+    for results in prefetch(plans, workers):
         yield from results
 
 
@@ -99,7 +99,9 @@ class Slots:
         return Batch((images, labels), indices, seeds, failures, self.source)
 
 
-def host_job(slots: Slots, transform: Transform, size: int, buffers: BufferPool) -> Job[Batch]:
+def plan_on_host(
+    slots: Slots, transform: Transform, size: int, buffers: BufferPool
+) -> BatchPlan[Batch]:
     """Every stage on the host."""
     images = buffers.take((len(slots.indices), 3, size, size))
     pixels, seeds, open_image = images.numpy(), slots.step.seeds, slots.source.open

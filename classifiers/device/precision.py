@@ -38,7 +38,8 @@ class Precision:
         """`fused=True` on a GPU, where the optimizer has it and the recipe left the choice open."""
         fusable: list[Any] = [torch.optim.Adam, torch.optim.AdamW]
         # If the scaler skips its first step, fused SGD is left with uninitialised momentum.
-        fusable += [torch.optim.SGD] * (self.dtype != torch.float16)
+        if self.dtype != torch.float16:
+            fusable.append(torch.optim.SGD)
         chosen = any(given.get(key) is not None for key in ("fused", "foreach"))
         return {"fused": True} if self.device.is_gpu and target in fusable and not chosen else {}
 

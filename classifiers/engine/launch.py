@@ -50,7 +50,7 @@ def assigned_rank() -> Rank | None:
 def _program() -> list[str]:
     """This process's command line, up to the training arguments."""
     words = sys.orig_argv[: len(sys.orig_argv) - len(sys.argv) + 1]
-    return words + ["train"] * (sys.argv[1:2] == ["train"])
+    return [*words, "train"] if sys.argv[1:2] == ["train"] else words
 
 
 def typed_program() -> list[str] | None:
@@ -109,26 +109,26 @@ def launch(
     )
     environment |= {"WORLD_SIZE": str(processes * machines), "LOCAL_WORLD_SIZE": str(processes)}
 
-    job = _Job(failures)
-    with handling(job.forward), contextlib.closing(job):
+    ranks = _RankProcesses(failures)
+    with handling(ranks.forward_signal), contextlib.closing(ranks):
         for local_rank in range(processes):
             rank = machine_rank * processes + local_rank
-            job.ranks[rank] = subprocess.Popen(
+            ranks.processes[rank] = subprocess.Popen(
                 [sys.executable, "-P", "-m", "classifiers", *arguments],
                 env=environment | {"RANK": str(rank), "LOCAL_RANK": str(local_rank)},
                 pass_fds=[pipe],
             )
         os.close(pipe)
-        return job.wait()
+        return ranks.wait()
 
 
-class _Job:
+class _RankProcesses:
     def __init__(self, failures: int) -> None:
-        self.ranks: dict[int, subprocess.Popen] = {}
+        self.processes: dict[int, subprocess.Popen] = {}
         self.failures, self.reports = failures, b""
         self.signals: list[int] = []
 
-    def forward(self, number: int, frame: FrameType | None) -> None:
+    def forward_signal(self, number: int, frame: FrameType | None) -> None:
         self.signals.append(number)
         if self.signals.count(signal.SIGINT) > 1:
             self.send(signal.SIGKILL)
@@ -136,14 +136,14 @@ class _Job:
             self.send(signal.SIGTERM if number == signal.SIGINT else number)
 
     def send(self, number: int) -> None:
-        for process in self.ranks.values():
+        for process in self.processes.values():
             process.send_signal(number)
 
     def poll(self) -> dict[int, int | None]:
         time.sleep(0.05)
         with contextlib.suppress(BlockingIOError):
             self.reports += os.read(self.failures, 1 << 20)
-        return {rank: process.poll() for rank, process in self.ranks.items()}
+        return {rank: process.poll() for rank, process in self.processes.items()}
 
     def wait(self) -> int:
         codes = self.poll()
@@ -181,6 +181,6 @@ class _Job:
 
     def close(self) -> None:
         self.send(signal.SIGKILL)
-        for process in self.ranks.values():
+        for process in self.processes.values():
             process.wait()
         os.close(self.failures)

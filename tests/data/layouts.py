@@ -123,7 +123,8 @@ def spreadsheet(clean, root):
     for number, (split, label, file) in enumerate(reversed(samples_of(clean))):
         copy(file, root / "photos" / file.name)
         writer.writerow([split.title(), f"photos\\{file.name}", "sharp; bright", label])
-        writer.writerows([["", "", "", ""]] * (number % 50 == 7))
+        if number % 50 == 7:
+            writer.writerow(["", "", "", ""])
     write(root / "My labels.csv", text.getvalue().encode("utf-16"))
     return litter(root)
 

@@ -28,12 +28,12 @@ def cached_scan(root: str) -> Catalog:
     """Scans again if any folder or table that the catalog came from has changed."""
     key = hashlib.sha256(os.fsencode(f"{__version__} {root}")).hexdigest()[:24]
     file = cache_folder() / f"{key}.index"
-    if catalog := _fresh(file):
+    if catalog := _read_if_current(file):
         return catalog
     with contextlib.ExitStack() as stack:  # one rank scans, and the others then find its result
         with contextlib.suppress(OSError):  # a read-only cache only costs time
             stack.enter_context(locked(file.parent / "lock"))
-        if catalog := _fresh(file):
+        if catalog := _read_if_current(file):
             return catalog
         started = time.time_ns()
         catalog = scan(root)
@@ -44,10 +44,10 @@ def cached_scan(root: str) -> Catalog:
             write_index(file, catalog)
         except UserError as error:
             logger.debug(f"The index is not cached: {error}")
-        return _fresh(file) or catalog
+        return _read_if_current(file) or catalog
 
 
-def _fresh(file: Path) -> Catalog | None:
+def _read_if_current(file: Path) -> Catalog | None:
     try:
         catalog = _read(file, tuple(stamp(str(file))))
     except BadIndex:

@@ -91,7 +91,7 @@ def _unwrap(builder: CatalogBuilder) -> Entries:
 
 
 def _has_tables(base: str, entries: Entries) -> bool:
-    return bool(find_tables(CatalogBuilder(base), entries, only_hope=False))
+    return bool(find_tables(CatalogBuilder(base), entries, may_have_class_folders=True))
 
 
 def _add_folders_or_tables(builder: CatalogBuilder, entries: Entries) -> str:
@@ -100,10 +100,12 @@ def _add_folders_or_tables(builder: CatalogBuilder, entries: Entries) -> str:
     if labelled and (TRAIN not in splits or splits[TRAIN] in labelled):
         others = [name for name in entries.folders if name not in splits.values()]
         if unused := [name for name in others if holds_images(os.path.join(builder.base, name))]:
-            builder.warnings.append(f"Folders that are no split are left out: {some_of(unused)}.")
+            builder.warnings.append(
+                f"Folders not named as a split are left out: {some_of(unused)}."
+            )
         return _add_splits(builder, splits)
-    could_be_classes = not splits and len(entries.folders) > 1
-    if tables := find_tables(builder, entries, only_hope=not could_be_classes):
+    may_have_class_folders = not splits and len(entries.folders) > 1
+    if tables := find_tables(builder, entries, may_have_class_folders):
         for table in tables:
             add_table(builder, table)
         return "the table " + " and ".join(os.path.basename(found.table.file) for found in tables)

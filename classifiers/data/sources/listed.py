@@ -20,33 +20,36 @@ def table_names(entries: Entries) -> list[str]:
     return [name for name in names if name not in _OUR_RESULTS and "submission" not in name.lower()]
 
 
-def find_tables(builder: CatalogBuilder, entries: Entries, only_hope: bool) -> list[Locator]:
+def find_tables(
+    builder: CatalogBuilder, entries: Entries, may_have_class_folders: bool
+) -> list[Locator]:
     """The tables in the root that label its images.
 
-    Beside what may be class folders (not `only_hope`), a file needs a usual name or a header, since
-    a list of photo credits has the shape of a list of labels; and it must cover most images.
+    Beside what may be class folders, a file needs a usual name or a header, since a list of photo
+    credits has the shape of a list of labels; and it must cover most images.
     """
     tables, failures = [], []
     for name in table_names(entries):
-        is_usual = split_in_name(name) is not None or bool(_USUAL_NAME.search(name))
+        has_usual_name = split_in_name(name) is not None or bool(_USUAL_NAME.search(name))
         is_spreadsheet = name.lower().endswith((".csv", ".tsv"))
-        if not (is_usual or is_spreadsheet or only_hope):
+        if may_have_class_folders and not (has_usual_name or is_spreadsheet):
             continue
         builder.watch(file := os.path.join(builder.base, name))
         try:
             table = read_table(file)
-            if only_hope or table.has_header or is_usual:
+            if table.has_header or has_usual_name or not may_have_class_folders:
                 tables.append(Locator(builder, table))
             else:
                 raise NoLabels(f"{file} has no header that names `path` and `label`.")
         except NoLabels as error:
-            failures += [error] * (is_usual or is_spreadsheet)
-            require(split_in_name(name) in (None, TEST) or not only_hope, str(error))
-    if only_hope and not tables and failures:
+            if has_usual_name or is_spreadsheet:
+                failures.append(error)
+            require(split_in_name(name) in (None, TEST) or may_have_class_folders, str(error))
+    if failures and not tables and not may_have_class_folders:
         raise failures[0]
     by_split = [found for found in tables if found.table.split is not None]
     chosen = by_split if TRAIN in (found.table.split for found in by_split) else tables
-    if chosen and not only_hope:
+    if chosen and may_have_class_folders:
         images = len(find_images(builder.base, "", builder.watch))
         if not any(2 * _rows_with(found, chosen) > images for found in chosen):
             failures += [

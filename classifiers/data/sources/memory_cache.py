@@ -24,7 +24,8 @@ class MemoryCache:
     def reserve(self, size: int) -> bool:
         with self._lock:
             fits = self.used + size + _OVERHEAD <= self.limit
-            self.used += (size + _OVERHEAD) * fits
+            if fits:
+                self.used += size + _OVERHEAD
             return fits
 
     def get(self, index: int, open_picture: Callable[[int], Picture]) -> Picture:
@@ -43,14 +44,14 @@ class _KeptJpeg(JpegPicture):
 
     def __init__(self, picture: JpegPicture, cache: MemoryCache) -> None:
         super().__init__(picture.data, picture.header)
-        self._plain, self._cache = picture, cache
+        self._uncached, self._cache = picture, cache
         self._frames: dict[int, np.ndarray] = {}
 
     def region(self, region: Region, reduction: int) -> np.ndarray:
         if reduction not in self._frames:
             size = 3 * -(-self.width // reduction) * -(-self.height // reduction)
             if not self._cache.reserve(size):
-                return self._plain.region(region, reduction)
-            self._frames[reduction] = self._plain.whole(reduction).copy()
+                return self._uncached.region(region, reduction)
+            self._frames[reduction] = self._uncached.whole(reduction).copy()
         left, top, right, bottom = region
         return self._frames[reduction][top:bottom, left:right]

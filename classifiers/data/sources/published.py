@@ -39,7 +39,8 @@ def add_food101(builder: CatalogBuilder) -> None:
                 )
                 if line:
                     name = re.sub(r"\s+\d+$", "", name)  # look-alikes add the class's number
-                    groups[label].append(f"images/{name}" + ".jpg" * (not is_image_name(name)))
+                    file_name = name if is_image_name(name) else f"{name}.jpg"
+                    groups[label].append(f"images/{file_name}")
         for label, names in groups.items():
             builder.add(sorted(names), label, split)
 
@@ -98,7 +99,8 @@ def _from_list(
             in_class_folder = f"/{row.label}/" in f"/{row.path}" and named[file] is None
             if row.label and (own == split or (own is None and not in_class_folder)):
                 stem = os.path.splitext(os.path.basename(row.path))[0]
-                clashes += [row] * (labels.setdefault(stem, row.label) != row.label)
+                if labels.setdefault(stem, row.label) != row.label:
+                    clashes.append(row)
         if 2 * sum(stem in labels for stem in stems) > len(stems):
             for row in clashes:
                 raise UserError(f"{file}, line {row.line}: {row.path} has another label already.")

@@ -64,7 +64,7 @@ def is_image_name(text: str) -> bool:
 def read_table(file: str) -> Table:
     warnings: list[str] = []
     text = _read_text(file, warnings)
-    separator = max([",", ";", "\t", "|", " "], key=lambda s: _fitness(_sample(text, s)))
+    separator = max([",", ";", "\t", "|", " "], key=lambda s: _separator_score(_sample(text, s)))
     try:
         lines = list(_split(text, separator))
     except csv.Error as error:
@@ -77,7 +77,7 @@ def read_table(file: str) -> Table:
         lines = lines[first:]
     if not lines:
         raise NoLabels(f"{file} has no rows of images.")
-    names = [_plain(cell) for cell in header[1]] if header else []
+    names = [_header_key(cell) for cell in header[1]] if header else []
     path, label, split = _find_columns(file, names, lines)
     titles: dict[int | None, str] = dict(enumerate(names))  # a column may have none
 
@@ -166,18 +166,18 @@ def _sample(text: str, separator: str) -> list[list[str]]:
         return []
 
 
-def _fitness(rows: list[list[str]]) -> tuple[bool, int, int]:
+def _separator_score(rows: list[list[str]]) -> tuple[bool, int, int]:
     several = [cells for cells in rows if sum(map(bool, cells)) > 1]
     with_image = sum(any(map(is_image_name, cells)) for cells in several)
     return any(map(_is_header, rows)) and len(several) > len(rows) // 2, with_image, len(several)
 
 
-def _plain(header: str) -> str:
+def _header_key(header: str) -> str:
     return re.sub(r"\(.*?\)|[\W_]", "", header[:100].lower())
 
 
 def _is_header(cells: list[str]) -> bool:
-    names = set(map(_plain, cells))
+    names = set(map(_header_key, cells))
     known = names & set(_PATH_HEADERS) and names & set(_LABEL_HEADERS)
     return bool(known) and not any(map(is_image_name, cells))
 
