@@ -2,7 +2,8 @@ PYTHON := .conda/bin/python
 PROJECT := setup.py classifiers/data/images/_resize.c
 
 .DELETE_ON_ERROR:
-.PHONY: setup setup-ipex setup-dali demo test drills test-ipex test-dali test-install test-accuracy test-families lint
+.PHONY: setup setup-ipex setup-dali demo lint test drills
+.PHONY: test-ipex test-dali test-install test-accuracy test-families test-compat
 
 setup: .conda/.installed
 setup-ipex: .conda-ipex/.installed
