@@ -1,0 +1,49 @@
+"""A run that a release began, and today's code finishes, is the run that the release would have made."""
+
+import shutil
+import signal
+
+import pytest
+
+from tests.compat import jobs
+from tests.compat.releases import OLD_DEFAULTS
+from tests.compat.training import EMA, EVERYTHING, SHORT, assert_same_training
+
+pytestmark = pytest.mark.compat
+
+# Its pos_embed and cls_token stay in the groups that the run began with, whatever a new run does.
+VIT = ["model.model.name=timm/test_vit", "model.model.pretrained=false"]
+CASES = {  # recipe, overrides, steps before the signal, and whether it comes in an evaluation
+    "sgd with ema": ("demo", EMA, 8, False),
+    "everything": ("demo", EVERYTHING, 2, False),
+    "in an evaluation": ("demo", EMA, 6, True),
+    "in the last evaluation": ("demo", EMA, 12, True),
+    "adamw on a vit": ("finetune", VIT, 4, False),
+    "batch norm without statistics": (
+        "finetune",
+        ["model.model.name=smallresnet", "model.model.pretrained=false"],
+        4,
+        False,
+    ),
+}
+
+
+@pytest.mark.parametrize("recipe, overrides, steps, in_evaluation", CASES.values(), ids=CASES)
+def test_a_stopped_run_resumes(release, today, runs, recipe, overrides, steps, in_evaluation):
+    arguments = [*SHORT, *overrides]
+    whole, run = release.train(runs.new("whole", recipe), *arguments), runs.new("run", recipe)
+    code, output = release.call(
+        jobs.stopped_command, ["train", *run.arguments(*arguments)], steps, in_evaluation
+    )
+    assert code == 128 + signal.SIGTERM, output
+    saved = run.checkpoint((run.folder / "last_checkpoint").read_text())
+    assert saved["status"] == ("hooks_pending" if in_evaluation else "running")
+
+    copy = runs.new("copy", runs.folder / "copy/config.yaml")
+    shutil.copytree(run.folder, copy.folder)
+    today.train(copy, "--resume")
+    today.train(run, "--resume", *OLD_DEFAULTS.get((release.name, recipe), []), *arguments)
+    for resumed in (copy, run):
+        # Starting again from nothing would end in the same weights.
+        assert f"at iteration {saved['iteration'] + 1}" in resumed.output
+        assert_same_training(resumed, whole)
