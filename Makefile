@@ -45,6 +45,9 @@ test-dali: setup-dali
 test-install: setup
 	$(PYTHON) -m pytest -q -n 2 -m install
 
+test-compat: setup
+	$(PYTHON) -m pytest -q -n 2 -m compat tests/compat
+
 test-accuracy: setup
 	$(PYTHON) -m pytest -q -m hub
 
