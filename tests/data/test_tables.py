@@ -1,4 +1,5 @@
 import contextlib
+import itertools
 import unicodedata
 
 import pytest
@@ -6,8 +7,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from classifiers.data import ImageDataset
+from classifiers.data.sources.table import read_table
 from classifiers.errors import UserError
-from tests.helpers import write
+from tests.helpers import write, write_photos
 
 CLEAN = "path,label,split\nim/a.jpg,cat,train\nim/b b.jpg,big dog,train\nim/é.jpg,cat,val\n"
 EXPECTED = {"train": [("b b.jpg", "big dog"), ("a.jpg", "cat")], "val": [("é.jpg", "cat")]}
@@ -69,6 +71,8 @@ def test_variants_give_the_clean_result(table, content):
     [
         ("", "no rows"),
         ("path,label\n", "no rows"),
+        (CLEAN.replace("cat", "c\0t"), "is not text"),
+        (CLEAN.encode().replace(b"cat", b"\x81\x8d"), "is not text"),
         ("path\nim/a.jpg\n", "has no labels"),
         ("path,split\nim/a.jpg,train\nim/é.jpg,val\n", "has no labels"),
         ("im/a.jpg,cat,red\nim/b b.jpg,dog,blue\n", "several columns"),
@@ -90,6 +94,36 @@ def test_what_is_ambiguous_is_named(table, content, message):
     with pytest.raises(UserError) as error:
         table(content)
     assert message in str(error.value)
+
+
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+)
+def test_short_tables_keep_every_letter(tmp_path, encoding):
+    """Too short for statistics to tell the encoding, and some begin as a BMP or an MP3 does."""
+    labels = ["cat", "café", "Größe", "açaí", "ÉTÉ", "œuf", "5€", "it’s", "20°C", "©me"]
+    if encoding != "cp1252":
+        labels += ["猫", "玫瑰", "кот", "قطة", "고양이", "żółw", "🐱"]
+    paths = ["{n}.jpg", "{label}/{n}.jpg", "BMW/{n}.jpg", "ID3{n}.png", "n01440764_1002{n}.JPEG"]
+    for label, path, count, header, end in itertools.product(
+        labels, paths, (1, 2, 9), ([], [("path", "label")]), ("", "\r\n")
+    ):
+        rows = [(path.format(n=n, label=label), label) for n in range(count)]
+        text = "\r\n".join(map(",".join, header + rows)) + end
+        found = read_table(str(write(tmp_path / "labels.csv", text.encode(encoding))))
+        assert [(row.path, row.label) for row in found.rows] == rows
+
+
+@pytest.mark.parametrize(
+    "label, encoding, warning",
+    [("café", "utf-8", None), ("café", "cp1252", "Windows-1252"), ("NA", "utf-8", "'NA' is taken")],
+)
+def test_a_guess_is_announced(tmp_path, label, encoding, warning):
+    root = write_photos(tmp_path / "data", ["im"])
+    rows = "".join(f"im/{n}.jpg,{label if n % 2 else 'tea'}\n" for n in range(4))
+    write(root / "labels.csv", f"path,label\n{rows}".encode(encoding))
+    warnings = ImageDataset(root, "all").catalog.warnings
+    assert [warning in text for text in warnings] == ([True] if warning else [])
 
 
 @pytest.mark.parametrize("three", ["3.0", "3.0E+00", "３"])
@@ -124,4 +158,7 @@ def test_fuzzed_tables_are_read_or_refused(table, edits):
     for at, length, piece in () if isinstance(edits, bytes) else edits:
         content = content[:at] + piece + content[at + length :]
     with contextlib.suppress(UserError):
-        assert all(name and label for name, label in table(content)["train"])
+        for name, label in table(content)["train"]:
+            assert name and label
+            if isinstance(content, str):  # nothing is invented
+                assert set(label) <= set(content) and "\n" not in label

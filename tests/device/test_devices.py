@@ -1,8 +1,10 @@
 """Parametrised over the devices present, so the same tests run on a GPU."""
 
+import functools
 import inspect
 from itertools import islice
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 import torch
@@ -12,6 +14,7 @@ from classifiers.data import ImageDataset, TrainTransform
 from classifiers.device import CPU, Device, Precision, choose_precision, runtime, select_device
 from classifiers.errors import UserError
 from tests.engine.test_resume import EVERYTHING, stop
+from tests.reference import on_training_pass, plain_loss
 
 on_each_device = pytest.mark.parametrize("kind", runtime.available_kinds())
 
@@ -33,7 +36,12 @@ def test_training_and_resuming_follow_fp32_on_the_cpu(kind, dtype, run):
     expected = run.sibling("cpu").train(*plain)
     arguments = [*plain, f"train.device={kind}", "train.channels_last=true"]
     arguments += ["train.amp.enabled=true", f"train.amp.dtype={dtype}"] if dtype else []
-    stop(run, *arguments, STOP_AT=5).train("--resume", *arguments)
+    outputs = []
+    with on_training_pass(outputs.append):
+        stop(run, *arguments, STOP_AT=5).train("--resume", *arguments)
+    assert outputs[-1].device.type == kind
+    assert outputs[-1].is_contiguous(memory_format=torch.channels_last)
+    assert not dtype or outputs[-1].dtype == getattr(torch, dtype)
     assert [m["total_loss"] for m in run.metrics] == pytest.approx(
         [m["total_loss"] for m in expected.metrics], rel=0.03
     )
@@ -41,13 +49,32 @@ def test_training_and_resuming_follow_fp32_on_the_cpu(kind, dtype, run):
 
 
 @on_each_device
-def test_every_feature_runs(kind, run):
-    assert run.train(f"train.device={kind}", *EVERYTHING).scores["num_images"] == 40
+def test_with_every_feature_the_scores_are_those_of_the_saved_weights(kind, run, digits):
+    scores = run.train(f"train.device={kind}", "train.tf32=false", *EVERYTHING).scores
+    for score, weights in (("loss", "model"), ("ema_loss", "ema")):
+        expected = plain_loss(run.checkpoint()[weights], digits / "val")
+        assert scores[score] == pytest.approx(expected, rel=2e-3)
+
+
+@on_each_device
+def test_no_feature_is_ignored_beside_the_others(kind, run, own_digits):
+    def average(name, features):
+        short = [f"train.device={kind}", "train.max_iter=6", "train.eval_period=0"]
+        weights = run.sibling(name).train(*short, *features).checkpoint()["ema"]
+        return torch.cat([weight.flatten() for weight in weights.values()])
+
+    for file in sorted((own_digits / "train/0").iterdir())[2:]:  # something to balance
+        file.unlink()
+    run.runs.data = own_digits
+    with_all = average("all", EVERYTHING)
+    for feature in sorted(set(EVERYTHING) - {"train.ema.enabled=true", "train.patience=9"}):
+        without = average(feature.partition("=")[0], [f for f in EVERYTHING if f != feature])
+        assert not torch.allclose(without, with_all), feature
 
 
 @pytest.mark.drill
 @on_each_device
-def test_compiling_keeps_the_losses_and_the_names(kind, run):
+def test_compiling_keeps_the_weights_and_their_names(kind, run, monkeypatch):
     plain = [
         f"train.device={kind}",
         "model.model.dropout=0",
@@ -55,7 +82,8 @@ def test_compiling_keeps_the_losses_and_the_names(kind, run):
         "train.ema.enabled=true",
     ]
     expected = run.sibling("eager").train(*plain)
-    run.spawn(*plain, "train.compile=true")
+    monkeypatch.setenv("TORCH_LOGS", "graph_code")
+    assert "TRACED GRAPH" in run.spawn(*plain, "train.compile=true").output
     torch.testing.assert_close(
         run.checkpoint()["model"], expected.checkpoint()["model"], atol=0.02, rtol=0.02
     )
@@ -138,25 +166,31 @@ def test_a_missing_ipex_is_explained(run):
     "_", [0, pytest.param(1, marks=pytest.mark.ipex)], ids=["this torch", "torch 2.8"]
 )
 @pytest.mark.parametrize("kind", ["cuda", "xpu"])
-def test_our_calls_fit_torchs_signatures(kind, _):
+def test_our_calls_fit_torchs_signatures(kind, _, monkeypatch):
     """The nearest that a machine without the hardware gets to running them."""
-    api, device = torch.get_device_module(kind), torch.device(kind, 0)
-    calls = {
-        name: [device]
-        for name in ("set_device", "get_device_name", "get_device_properties", "current_stream")
-    }
-    calls |= {
-        "device_count": [],
-        "is_available": [],
-        "synchronize": [],
-        "manual_seed": [0],
-        "stream": [None],
-    }
-    for name, arguments in calls.items():
-        inspect.signature(getattr(api, name)).bind(*arguments)
-    inspect.signature(api.is_bf16_supported).bind(including_emulation=False)
-    inspect.signature(api.Stream.__new__).bind(api.Stream, device)
-    assert callable(api.Stream.wait_stream) and torch.amp.is_autocast_available(kind)
-    assert (
-        kind in torch.distributed.Backend.backend_capability[{"cuda": "nccl", "xpu": "xccl"}[kind]]
-    )
+    real = torch.get_device_module(kind)
+    api = mock.NonCallableMock(spec=real)
+    for name, function in inspect.getmembers(real, inspect.isfunction):
+        setattr(api, name, mock.create_autospec(function))
+    stream = mock.create_autospec(real.Stream, instance=True)
+    new_stream = mock.create_autospec(real.Stream.__new__, return_value=stream)
+    api.Stream = functools.partial(new_stream, real.Stream)
+    api.current_stream.return_value = stream
+    api.device_count.return_value, api.get_device_name.return_value = 2, "a GPU"
+    monkeypatch.setattr(torch, "get_device_module", lambda _: api)
+    monkeypatch.setattr(runtime, "_copy_stream", runtime._copy_stream.__wrapped__)  # uncached
+    monkeypatch.setattr(torch.distributed, "is_xccl_available", lambda: True)
+
+    device = select_device(kind, local_rank=1, local_size=2)
+    assert str(device) == f"{kind} (a GPU)"
+    with torch.backends.cudnn.flags():  # which puts back the settings
+        device.activate(tf32=False)
+    api.set_device.assert_called_once_with(torch.device(kind, 1))
+    device.seed(7)
+    api.manual_seed.assert_called_once_with(7)
+    device.upload(mock.create_autospec(torch.Tensor, instance=True))
+    stream.wait_stream.assert_called_once()
+    device.synchronize()
+    assert choose_precision(device, None).dtype == torch.bfloat16
+    assert torch.amp.is_autocast_available(kind)
+    assert kind in torch.distributed.Backend.backend_capability[device.backend]

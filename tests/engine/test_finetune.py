@@ -1,23 +1,31 @@
+import math
 import shutil
 
 import pytest
 import torch
 import torchvision
+from PIL import Image
 from safetensors.torch import save_file
+from sklearn.utils.class_weight import compute_sample_weight
+from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
 from classifiers.modeling import SmallResNet
 from classifiers.modeling.networks import pretrained_classes
 from tests.data.layouts import food101
 from tests.engine.test_train import PLAIN
-from tests.helpers import write_photos
+from tests.helpers import encode, write, write_photos
 from tests.parts import tiny_net
+from tests.reference import on_training_pass, plain_loss
 
 
 @pytest.mark.parametrize("parts", [3, 5])
 def test_accumulation_equals_the_larger_batch(run, parts):
-    arguments = [*PLAIN, "model.class_weights=balanced", "train.clip_grad_norm=1"]
+    arguments = [*PLAIN, f"model.class_weights={[0.2, 2] * 5}", "train.clip_grad_norm=1"]
     expected = run.sibling("whole").train(*arguments)
-    run.train(*arguments, f"train.accumulate={parts}")
+    outputs = []
+    with on_training_pass(outputs.append):
+        run.train(*arguments, f"train.accumulate={parts}")
+    assert max(map(len, outputs)) == math.ceil(12 / parts)
     torch.testing.assert_close(run.checkpoint()["model"], expected.checkpoint()["model"])
     assert run.metrics[0]["total_loss"] == pytest.approx(expected.metrics[0]["total_loss"])
 
@@ -75,21 +83,43 @@ def test_the_ema_is_reported_beside_the_live_weights(run):
     assert run.train("--eval-only", "--resume").scores["ema_loss"] == scores["ema_loss"]
 
 
+def test_the_ema_is_pytorchs_average_of_the_steps(run):
+    """At this decay there is no warm-up, and ten steps leave nothing of the start."""
+    every_step = ["train.checkpointer.period=1", "train.checkpointer.max_to_keep=10"]
+    run.train(
+        *PLAIN, *every_step, "train.max_iter=10", "train.ema.enabled=true", "train.ema.decay=0.1"
+    )
+    net = torch.nn.ModuleDict({"model": tiny_net(batch_norm=False)})
+    expected = AveragedModel(net, multi_avg_fn=get_ema_multi_avg_fn(0.1))
+    for name in [*(f"model_{step:07d}.pth" for step in range(9)), "model_final.pth"]:
+        net.load_state_dict(run.checkpoint(name)["model"])
+        expected.update_parameters(net)
+    torch.testing.assert_close(run.checkpoint()["ema"], expected.module.state_dict())
+
+
 def test_the_learning_rate_can_follow_the_batch(run):
     run.train("lr_multiplier=null", "train.lr_reference_batch=48", "train.max_iter=1")
-    assert run.metrics[0]["lr"] == pytest.approx(0.05 * 12 / 48)
+    assert run.metrics[0]["lr"] == pytest.approx(0.0125)
+    by_hand = run.sibling("by hand")
+    by_hand.train("lr_multiplier=null", "optimizer.lr=0.0125", "train.max_iter=1")
+    torch.testing.assert_close(run.checkpoint()["model"], by_hand.checkpoint()["model"])
     assert "lr: 0.05\n" in (run.folder / "config.yaml").read_text()
 
 
-def test_balanced_class_weights(run, tmp_path, monkeypatch):
-    seen, original = [], torch.nn.functional.cross_entropy
-    monkeypatch.setattr(
-        torch.nn.functional, "cross_entropy", lambda *a, **k: seen.append(a[2]) or original(*a, **k)
+def test_balanced_class_weights_give_scikit_learns_loss(run, tmp_path):
+    labels, run.runs.data = "aaaaaabb", tmp_path / "data"
+    for number, label in enumerate(labels):  # of one colour each, so that any crop is the same
+        image = Image.new("RGB", (16, 16), (255 * (label == "a"), 30 * number, 0))
+        write(tmp_path / f"data/train/{label}/{number}.png", encode(image, "PNG"))
+    write_photos(tmp_path / "data/val", ["a", "b"])
+    one_still_step = ["optimizer.lr=0", "train.max_iter=1", "dataloader.train.total_batch_size=8"]
+    run.train(*PLAIN, *one_still_step, "model.class_weights=balanced")
+    unweighted, weighted = (
+        plain_loss(run.checkpoint()["model"], tmp_path / "data/train", weights, batch_norm=False)
+        for weights in (None, compute_sample_weight("balanced", list(labels)))
     )
-    write_photos(write_photos(tmp_path / "data/train", ["a"], 6), ["b"], 2)
-    run.runs.data = write_photos(tmp_path / "data/val", ["a"]).parent
-    run.train("model.class_weights=balanced", "train.max_iter=1")
-    assert seen[0].tolist() == pytest.approx([8 / (2 * 6), 8 / (2 * 2)])
+    assert run.metrics[0]["total_loss"] == pytest.approx(weighted, rel=1e-5)
+    assert weighted != pytest.approx(unweighted, rel=1e-3)
 
 
 def test_food101_from_a_local_file_with_either_preprocessing(run, digits, tmp_path):

@@ -1,5 +1,6 @@
 import os
 import pty
+import re
 import shutil
 import subprocess
 import sys
@@ -9,13 +10,14 @@ from itertools import islice
 import pytest
 import torch
 from torch.nn import functional as F
+from torch.overrides import TorchFunctionMode
 from torchvision.transforms import v2
 
 from classifiers import build_data_loader
 from classifiers.data import ImageDataset, TrainTransform
-from classifiers.engine.trainer import Trainer
 from tests.helpers import ROOT, write
 from tests.parts import tiny_net
+from tests.reference import on_training_pass
 
 PLAIN = ["model.model.batch_norm=false", "model.model.dropout=0"]
 
@@ -61,13 +63,20 @@ def test_two_processes_give_the_weights_of_one(run):
     assert [row["path"] for row in two.predictions] == [row["path"] for row in run.predictions]
 
 
-def test_losses_are_read_only_when_they_are_logged(run, monkeypatch):
-    reads, original = set(), Trainer.check_losses
-    monkeypatch.setattr(
-        Trainer, "check_losses", lambda self: (reads.add(self.iter), original(self))
-    )
-    run.train("train.log_period=10", "train.eval_period=0", "train.checkpointer.period=0")
-    assert reads == {9, 19, 29}
+def test_the_host_waits_for_the_device_only_to_log(run):
+    """On a GPU, each of these calls waits for all the work that is queued."""
+    reads = {"item", "tolist", "numpy", "cpu", "__array__", "__bool__", "__float__", "__int__"}
+    steps, read_after = [], set()
+
+    class NoteReads(TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            if steps and function.__name__ in reads and args[0].dtype != torch.uint8:  # no pixels
+                read_after.add(len(steps))
+            return function(*args, **(kwargs or {}))
+
+    with on_training_pass(steps.append), NoteReads():
+        run.train("train.log_period=10", "train.eval_period=0", "train.checkpointer.period=0")
+    assert read_after == {10, 20, 30}
 
 
 def test_config_yaml_holds_only_inputs_and_runs_again(run):
@@ -81,6 +90,8 @@ def test_config_yaml_holds_only_inputs_and_runs_again(run):
 def test_an_unset_seed_is_drawn_and_kept(run):
     seed = run.train("train.seed=null").checkpoint()["seed"]
     run.assert_equals(run.sibling("again").train(f"train.seed={seed}"))
+    other = run.sibling("other").train("train.seed=null")
+    assert other.metrics[0]["total_loss"] != run.metrics[0]["total_loss"]
 
 
 def test_a_stock_config_runs_unchanged(run):
@@ -148,16 +159,19 @@ def test_a_terminal_gets_a_progress_bar(run):
         assert part in bar
 
 
-@pytest.mark.parametrize(
-    "error, advice",
-    [
-        (torch.OutOfMemoryError("CUDA out of memory"), "train.accumulate"),
-        (ValueError("Expected more than 1 value per channel"), "BatchNorm"),
-    ],
-)
-def test_a_batch_of_the_wrong_size_is_explained(run, monkeypatch, error, advice):
-    def fail(trainer):
-        raise error
+def test_the_advice_for_a_full_device_helps(run):
+    def hold_at_most_six_images(output):
+        if len(output) > 6:
+            raise torch.OutOfMemoryError("Tried to allocate 2.00 GiB")
 
-    monkeypatch.setattr(Trainer, "run_step", fail)
-    assert advice in run.refused()
+    with on_training_pass(hold_at_most_six_images):
+        message = run.refused()
+        assert "out of memory" in message and "2.00 GiB" in message
+        run.train(re.search(r"train\.\w+=\d+", message)[0])
+
+
+def test_a_batch_too_small_for_batch_norm_is_explained(run):
+    one_pixel_maps = ["dataloader.image_size=3", "train.max_iter=1"]
+    message = run.refused(*one_pixel_maps, "dataloader.train.total_batch_size=1")
+    assert "BatchNorm" in message and "total_batch_size" in message
+    run.train(*one_pixel_maps, "dataloader.train.total_batch_size=2")
