@@ -14,6 +14,7 @@ from classifiers.data import ImageDataset, TrainTransform
 from classifiers.device import CPU, Device, Precision, choose_precision, runtime, select_device
 from classifiers.errors import UserError
 from tests.engine.test_resume import EVERYTHING, stop
+from tests.helpers import ROOT
 from tests.reference import on_training_pass, plain_loss
 
 on_each_device = pytest.mark.parametrize("kind", runtime.available_kinds())
@@ -75,12 +76,8 @@ def test_no_feature_is_ignored_beside_the_others(kind, run, own_digits):
 @pytest.mark.drill
 @on_each_device
 def test_compiling_keeps_the_weights_and_their_names(kind, run, monkeypatch):
-    plain = [
-        f"train.device={kind}",
-        "model.model.dropout=0",
-        "train.max_iter=8",
-        "train.ema.enabled=true",
-    ]
+    run.config = ROOT / "tests/configs/own_forward.py"
+    plain = [f"train.device={kind}", "train.max_iter=8", "train.ema.enabled=true"]
     expected = run.sibling("eager").train(*plain)
     monkeypatch.setenv("TORCH_LOGS", "graph_code")
     assert "TRACED GRAPH" in run.spawn(*plain, "train.compile=true").output
