@@ -26,7 +26,7 @@ def assert_same_training(ours, theirs):
         for key in ("model", "ema", "iteration"):
             assert_same(one[key], other[key], f"{name}: {key}")
     one, other = ([{k: line.get(k) for k in _LOGGED} for line in r.metrics] for r in (ours, theirs))
-    assert one == other
+    assert_includes(one, other, "metrics.json")
     assert_same_scores(ours, theirs)
 
 
