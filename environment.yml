@@ -17,6 +17,7 @@ dependencies:
   - scikit-learn
   - tensorboard
   - jinja2
+  - charset-normalizer
   - tqdm
   - fasteners
   - psutil

@@ -52,6 +52,7 @@ setup(
         "safetensors",
         "tensorboard",
         "jinja2",
+        "charset-normalizer",
         "tqdm",
         "fasteners>=0.18",
     ],

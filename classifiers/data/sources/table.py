@@ -1,14 +1,16 @@
 """Reading a table of paths and labels, as people and spreadsheets save it."""
 
-import codecs
 import csv
 import io
+import math
 import os
 import re
 import unicodedata
 from collections.abc import Callable, Iterator
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from charset_normalizer import CharsetMatch, from_bytes
 
 from classifiers.data.labels import class_name
 from classifiers.data.sources.catalog import TRAIN, VAL, split_in_name, split_named
@@ -30,6 +32,14 @@ _NO_LABEL = re.compile(r"|n/a|nan|#n/a|#[a-z/0]+[!?]", re.IGNORECASE)
 _WHOLE_NUMBER = re.compile(r"-?\d+([.,]0+)?|\d[.,]\d+E\+0\d")
 _SUFFIX = "|".join(map(re.escape, IMAGE_SUFFIXES))
 _LIST_LINE = re.compile(rf"(.*?(?:{_SUFFIX}))\s(.*)", re.IGNORECASE)
+_ENCODINGS = [
+    "utf_8",
+    "utf_16",
+    "utf_32",
+    "utf_16_le",
+    "utf_16_be",
+    "cp1252",
+]  # the likeliest first
 _SAMPLE = 200  # rows that decide the format
 
 Cells = tuple[int, list[str]]  # a line's number, and its cells
@@ -111,26 +121,24 @@ def _read_text(file: str, warnings: list[str]) -> str:
             data = stream.read()
     except OSError as error:
         raise UserError(f"Cannot read {file}: {error.strerror}.") from error
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        encodings = ["utf-32"]
-    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encodings = ["utf-16"]
-    elif data[:1000].count(0) > len(data[:1000]) // 4:
-        encodings = [
-            "utf-16-be" if data[:1000:2].count(0) > data[1:1000:2].count(0) else "utf-16-le"
-        ]
-    else:
-        encodings = ["utf-8-sig", "cp1252"]
-    for encoding in encodings:
-        try:
-            text = data.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text:
-            if encoding == "cp1252":
-                warnings.append(f"{file} is not UTF-8, and is read as Windows-1252.")
-            return text
-    raise NoLabels(f"{file} is not text, or holds NUL bytes. Save it as CSV in UTF-8.")
+    # With no limits, it gives every reading that decodes. The one most like a table is taken.
+    limits: dict[str, Any] = dict(
+        threshold=math.inf, language_threshold=2, preemptive_behaviour=False
+    )
+    matches = from_bytes(data, cp_isolation=_ENCODINGS, **limits)
+    readings = (reading for match in matches for reading in (match, *match.submatch))
+    reading = max(readings, key=_likeness_to_a_table, default=None)
+    if reading is None or (data and not _likeness_to_a_table(reading)[0]):
+        raise NoLabels(f"{file} is not text, or holds NUL bytes. Save it as CSV in UTF-8.")
+    if reading.encoding == "cp1252":
+        warnings.append(f"{file} is not UTF-8, and is read as Windows-1252.")
+    return str(reading)
+
+
+def _likeness_to_a_table(reading: CharsetMatch) -> tuple[int, int]:
+    text = str(reading)
+    separators = 0 if "\0" in text else sum(map(text.count, ".,;\t\n"))
+    return separators, -_ENCODINGS.index(reading.encoding)
 
 
 def _split(text: str, separator: str) -> Iterator[Cells]:
