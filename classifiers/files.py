@@ -6,6 +6,7 @@ import json
 import math
 import os
 import re
+import shutil
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -18,6 +19,7 @@ from classifiers.errors import UserError, require
 PARTIAL_SUFFIX = ".partial"
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
+_unfinished: set[Path] = set()
 
 
 @contextlib.contextmanager
@@ -33,23 +35,43 @@ def explain_write_errors(path: Path | str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def atomic_write(path: Path | str, text: bool = False) -> Iterator[IO[Any]]:
-    """A file that takes the name `path` only once it is complete and on disk."""
-    path = Path(path)
-    partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL_SUFFIX}")
+    """A file that takes the name `path`, or that of its link's target, once it is whole on disk."""
     # surrogateescape: a file name that is not UTF-8 is written back as the bytes it was.
-    options: dict[str, Any] = dict(encoding="utf-8", errors="surrogateescape", newline="")
+    options: dict[str, Any] = dict(mode="w", encoding="utf-8", errors="surrogateescape", newline="")
+    options = options if text else dict(mode="wb")
+    if os.path.exists(path) and not os.path.isfile(path):  # such as /dev/stdout
+        with explain_write_errors(path), open(path, **options) as file:
+            yield file
+        return
+    target = Path(os.path.realpath(path))
+    _unfinished.add(partial := target.with_name(f".{target.name}.{os.getpid()}{PARTIAL_SUFFIX}"))
     try:
         with explain_write_errors(path):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with open(partial, "w", **options) if text else open(partial, "wb") as file:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            with open(partial, **options) as file:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
-            os.replace(partial, path)
-            sync_folder(path.parent)
+            with contextlib.suppress(OSError):
+                shutil.copymode(target, partial)
+            os.replace(partial, target)
+            sync_folder(target.parent)
     finally:
         with contextlib.suppress(OSError):
             partial.unlink()
+        _unfinished.discard(partial)
+
+
+def abandon_writes() -> None:
+    """For a process that is about to end without unwinding."""
+    for partial in list(_unfinished):
+        with contextlib.suppress(OSError):
+            partial.unlink()
+
+
+def partial_files(folder: Path) -> list[Path]:
+    """What `atomic_write` left there when its process was killed."""
+    return [f for f in folder.glob(f".*{PARTIAL_SUFFIX}") if f.stem.rpartition(".")[2].isdecimal()]
 
 
 @contextlib.contextmanager

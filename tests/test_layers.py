@@ -7,6 +7,7 @@ from tests.helpers import ROOT
 LAYERS = [
     ["errors"],
     ["files", "logs"],
+    ["outputs"],
     ["config", "checkpoint", "device"],
     ["data", "modeling"],
     ["solver", "pages"],

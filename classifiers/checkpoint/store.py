@@ -10,6 +10,7 @@ from typing import Any
 from classifiers.checkpoint.format import DamagedCheckpoint, read_checkpoint, write_checkpoint
 from classifiers.errors import require
 from classifiers.files import explain_write_errors, write_text
+from classifiers.outputs import set_aside
 
 logger = logging.getLogger(__name__)
 BEST, FINAL, POINTER = "model_best.pth", "model_final.pth", "last_checkpoint"
@@ -72,9 +73,13 @@ class CheckpointStore:
     def reopen(self, resumed: str, iteration: int) -> None:
         """A run that goes on is not final: its `model_final.pth` becomes an ordinary checkpoint,
         or, if the run resumes from an earlier one, is set aside."""
-        final, is_resumed = self.folder / FINAL, Path(resumed).name == FINAL
-        if final.exists():
-            target = self._path(iteration) if is_resumed else final.with_suffix(".pth.superseded")
-            with explain_write_errors(target):
-                final.replace(target)
-            write_text(self.folder / POINTER, target.name if is_resumed else Path(resumed).name)
+        final, name = self.folder / FINAL, Path(resumed).name
+        if not final.exists():
+            return
+        if name == FINAL:
+            name = self._path(iteration).name
+            with explain_write_errors(self.folder / name):
+                final.replace(self.folder / name)
+        else:
+            set_aside(self.folder, [final])
+        write_text(self.folder / POINTER, name)

@@ -6,12 +6,16 @@ They import torch only inside `run`, so that `--help` answers at once.
 from __future__ import annotations
 
 import argparse
+import contextlib
 import importlib
 import importlib.util
 import io
 import os
+import signal
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from classifiers import __version__
 from classifiers.errors import UserError, require
@@ -57,7 +61,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     os.environ.setdefault("KMP_BLOCKTIME", "0")
     try:
         require(importlib.util.find_spec("detectron2"), _NO_DETECTRON2)
-        return command.run(args) or 0
+        with _unwinding_on_signals():
+            return command.run(args) or 0
     except UserError as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
@@ -67,6 +72,26 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # as in `classifiers predict ... | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
+
+
+@contextlib.contextmanager
+def _unwinding_on_signals() -> Iterator[None]:
+    """By default these end the process on the spot, and would leave partial files."""
+    is_main = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1) if is_main else ()
+    taken = [number for number in numbers if signal.getsignal(number) == signal.SIG_DFL]
+    for number in taken:
+        signal.signal(number, lambda received, _: sys.exit(128 + received))
+    try:
+        yield
+    finally:
+        for number in taken:
+            signal.signal(number, signal.SIG_DFL)
+
+
+def add_overwrite_argument(parser: argparse.ArgumentParser, what: str = "") -> None:
+    what = what or "an existing file that this command did not write"
+    parser.add_argument("--overwrite", action="store_true", help=f"replace {what}")
 
 
 def positive(text: str) -> int:
@@ -85,7 +110,8 @@ def add_timing_arguments(parser: argparse.ArgumentParser, seconds: float) -> Non
         default=seconds,
         help=f"least length of a turn (default: {seconds})",
     )
-    add("--json", metavar="FILE", help="also write the figures here")
+    add("--json", type=Path, metavar="FILE", help="also write the figures here")
+    add_overwrite_argument(parser)
 
 
 def add_checkpoint_arguments(parser: argparse.ArgumentParser) -> None:
@@ -101,3 +127,4 @@ def add_checkpoint_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="KEY=VALUE",
         help="an override of it",
     )
+    add_overwrite_argument(parser)

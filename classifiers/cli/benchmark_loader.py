@@ -32,10 +32,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     require(bool(args.data) != bool(args.config_file), "Give either --data or --config-file.")
     require(args.config_file or not args.opts, f"Overrides need --config-file: {args.opts[:1]}")
+    from classifiers.benchmark.inputs import files_read
     from classifiers.benchmark.loader_report import compare_loaders
     from classifiers.files import write_json
     from classifiers.logs import log_to_console
+    from classifiers.outputs import claim
 
+    if args.json:
+        files = files_read([args.data, *args.pack], args.config_file, args.opts)
+        claim({args.json: "benchmark-loader"}, args.overwrite, images=files)
     with log_to_console():
         results = compare_loaders(args)
     if args.json:

@@ -15,10 +15,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from classifiers.benchmark.inputs import files_read
     from classifiers.benchmark.training import compare_training
     from classifiers.files import write_json
     from classifiers.logs import log_to_console
+    from classifiers.outputs import claim
 
+    if args.json:
+        files = files_read([], args.config_file, args.opts)
+        claim({args.json: "benchmark-train"}, args.overwrite, images=files)
     with log_to_console():
         results = compare_training(args.config_file, args.opts, args.rounds, args.seconds)
     if args.json:

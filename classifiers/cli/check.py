@@ -6,7 +6,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from classifiers.cli import positive
+from classifiers.cli import add_overwrite_argument, positive
 from classifiers.errors import require
 
 
@@ -21,31 +21,34 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the page with thumbnails (default: beside --json, or output/check_dataset.html)",
     )
     add("-j", "--workers", type=positive, metavar="N", help="default: the cores available")
+    add_overwrite_argument(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     from classifiers.audit import Audit
+    from classifiers.data.sources.dataset import ImageDataset, scanning_once
     from classifiers.device import default_workers
-    from classifiers.files import explain_write_errors, write_json
+    from classifiers.files import write_json
     from classifiers.logs import log_to_console
+    from classifiers.outputs import claim
 
-    root = Path(args.root).expanduser().resolve()
     require(
-        not args.json or (args.json.name and args.json.suffix != ".html"),
-        "--json needs a file name, such as check.json.",
+        not args.json
+        or (args.json.name and args.json.suffix != ".html" and args.json != args.html),
+        "--json needs a file name of its own, such as check.json.",
     )
-    page = args.html or (args.json or Path("output/check_dataset")).with_suffix(".html")
-    if not (args.html or args.json) and page.resolve().is_relative_to(root):
-        page = Path(tempfile.mkdtemp(), page.name)
-    for file in filter(None, [args.json, page]):
-        require(
-            not file.resolve().is_relative_to(root),
-            f"{file} is inside the dataset, which the check never changes. Choose another place.",
-        )
-        with explain_write_errors(file):  # before the long part
-            file.parent.mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=file.parent).close()
-    with log_to_console():
+    with log_to_console(), scanning_once():
+        dataset = ImageDataset(args.root, "all")
+        page = args.html or (args.json or Path("output/check_dataset")).with_suffix(".html")
+        if not (args.html or args.json) and dataset.surrounds(page):
+            page = Path(tempfile.mkdtemp(), page.name)
+        outputs = ({args.json: "check findings"} if args.json else {}) | {page: "check page"}
+        for file in outputs:
+            require(
+                not dataset.surrounds(file),
+                f"{file} is inside the dataset, which is never changed. Choose another place.",
+            )
+        claim(outputs, args.overwrite, dataset.catalog.sources(), dataset.catalog.image_files())
         audit = Audit(args.root, args.workers or default_workers())
     print(audit.summary())
     if args.json:

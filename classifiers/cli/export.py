@@ -6,6 +6,7 @@ import argparse
 from pathlib import Path
 
 from classifiers.cli import add_checkpoint_arguments
+from classifiers.outputs import claim
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,6 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    claim({args.output: "export"}, args.overwrite, [args.checkpoint, args.config_file])
     from classifiers.deploy.export import export
     from classifiers.deploy.restore import restore
 

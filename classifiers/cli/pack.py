@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from classifiers.cli import positive
+from classifiers.cli import add_overwrite_argument, positive
 from classifiers.errors import require
 
 
@@ -18,6 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--quality", type=positive, default=90, metavar="Q", help=quality)
     add("--shard-mb", type=positive, default=1024, metavar="N", help="default: 1024")
     add("-j", "--workers", type=positive, metavar="N", help="default: the cores available")
+    add_overwrite_argument(parser, "the pack in DST, or write beside other files there")
 
 
 def run(args: argparse.Namespace) -> None:
@@ -28,7 +29,9 @@ def run(args: argparse.Namespace) -> None:
 
     form = args.short_side, args.raw, args.quality, args.shard_mb << 20
     with log_to_console():
-        pack = pack_dataset(args.source, args.target, *form, args.workers or default_workers())
+        pack = pack_dataset(
+            args.source, args.target, *form, args.workers or default_workers(), args.overwrite
+        )
     size = f"{sum(pack.shards.values()) / 1e6:,.1f} MB in {len(pack.shards)} shards"
     print(
         f"Packed {len(pack):,} images of {len(pack.classes):,} classes into {args.target}: {size}"

@@ -13,6 +13,7 @@ from typing import IO, TYPE_CHECKING
 from classifiers.cli import add_checkpoint_arguments, positive
 from classifiers.errors import require
 from classifiers.files import atomic_write, write_csv
+from classifiers.outputs import claim
 
 if TYPE_CHECKING:
     from classifiers.deploy import Prediction
@@ -36,16 +37,21 @@ def run(args: argparse.Namespace) -> None:
     from tqdm import tqdm
 
     from classifiers.data.sources.files import LooseImages
+    from classifiers.data.sources.shards import pack_files
     from classifiers.deploy import Predictor
     from classifiers.logs import log_to_console
 
+    images = LooseImages(args.inputs)
+    if args.output:
+        packs = [file for name in args.inputs for file in pack_files(Path(name).expanduser())]
+        inputs = [args.checkpoint, args.config_file, *args.inputs, *packs]
+        files = map(images.path, range(len(images)))
+        claim({args.output: "predicted classes"}, args.overwrite, inputs, files)
     options = dict(
         ema=args.ema, device=args.device, batch_size=args.batch_size, num_workers=args.workers
     )
     predictor = Predictor(args.checkpoint, args.config_file, args.overrides, **options)
     print(f"Using {predictor.restored} of {args.checkpoint}", file=sys.stderr)
-    images = LooseImages(args.inputs)
-    # Opened first, so that a bad path shows before the work is done.
     target = (
         atomic_write(args.output, text=True) if args.output else contextlib.nullcontext(sys.stdout)
     )

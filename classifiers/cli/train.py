@@ -8,7 +8,7 @@ import signal
 import sys
 from typing import TYPE_CHECKING
 
-from classifiers.cli import positive
+from classifiers.cli import add_overwrite_argument, positive
 from classifiers.errors import Stopped, require
 
 if TYPE_CHECKING:
@@ -19,7 +19,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--config-file", required=True, metavar="FILE", help="a config, or a shipped recipe's name")
     add("--resume", action="store_true", help="continue the run in train.output_dir, if any")
-    add("--overwrite", action="store_true", help="replace the run in train.output_dir")
+    add_overwrite_argument(
+        parser, "the run in train.output_dir, and other files that are in the way"
+    )
     add(
         "--eval-only",
         action="store_true",
@@ -36,8 +38,8 @@ def run(args: argparse.Namespace) -> int:
     from classifiers.engine.launch import Rank, assigned_rank, launch, run_as_rank
 
     require(
-        not (args.overwrite and (args.resume or args.eval_only)),
-        "--overwrite starts a new run, so it does not go with --resume or --eval-only.",
+        args.eval_only or not (args.overwrite and args.resume),
+        "--overwrite starts a new run, so it does not go with --resume.",
     )
     if rank := assigned_rank():
         require(
@@ -60,9 +62,10 @@ def _run_rank(args: argparse.Namespace, rank: Rank) -> int:
         from classifiers.engine.train import do_train
 
         try:
-            with open_job(read_config(args.config_file, args.opts), rank) as job:
+            cfg = read_config(args.config_file, args.opts)
+            with open_job(cfg, rank, args.config_file, args.overwrite) as job:
                 if args.eval_only:
-                    do_test(job, args.resume, args.opts)
+                    do_test(job, args.resume, args.opts, args.overwrite)
                 else:
                     do_train(job, args.resume, args.overwrite)
         except Stopped as stop:

@@ -23,10 +23,11 @@ from classifiers.data.sampler import scramble
 from classifiers.data.sources import ImageDataset
 from classifiers.data.sources.catalog import SPLITS, Catalog
 from classifiers.data.sources.index_file import write_index
-from classifiers.data.sources.shards import INDEX_NAME, OWNER, STAGING_NAME
+from classifiers.data.sources.shards import INDEX_NAME, OWNER, STAGING_NAME, pack_files
 from classifiers.data.threaded import map_in_threads
 from classifiers.errors import require
 from classifiers.files import explain_write_errors, locked, sync_folder
+from classifiers.outputs import claim
 
 logger = logging.getLogger(__name__)
 _SUFFIXES = {b"\xff\xd8": "jpg", b"\x89P": "png", b"P6": "ppm", b"RI": "webp"}
@@ -41,14 +42,24 @@ def pack_dataset(
     quality: int = 90,
     shard_bytes: int = 1 << 30,
     workers: int = 1,
+    overwrite: bool = False,
 ) -> Catalog:
     """Unreadable images go in as they are, so that the pack counts them as the source does."""
     dataset, folder = ImageDataset(source, "all"), Path(target).expanduser()
     catalog = dataset.catalog
     require(
-        not folder.resolve().is_relative_to(Path(dataset.root).resolve()),
+        not dataset.surrounds(folder),
         f"{folder} is inside the dataset, and would pass for a class. Choose another place.",
     )
+    is_unfinished = (folder / STAGING_NAME).is_dir() and not (folder / INDEX_NAME).exists()
+    # Even an earlier pack takes `overwrite`, since it may be the only copy of its images.
+    require(
+        not folder.exists()
+        or (folder.is_dir() and (overwrite or is_unfinished or not any(folder.iterdir()))),
+        f"{folder} already exists. Choose a new or empty folder, or add --overwrite.",
+    )
+    old_files = pack_files(folder)
+    claim(dict.fromkeys(old_files, "shard"), overwrite, catalog.sources(), catalog.image_files())
     # Shuffled within each split, for readers that stream the shards.
     order = np.lexsort((scramble(np.arange(len(catalog))), catalog.splits)).tolist()
     places, checksums = np.zeros((len(order), 3), np.int64), np.zeros(len(order), np.uint32)
@@ -83,6 +94,8 @@ def pack_dataset(
             places=places,
             checksums=checksums,
         )
+        for file in old_files:  # the index first
+            file.unlink()
         for name in shards.sizes:
             os.replace(staging / name, folder / name)
         sync_folder(folder)
@@ -115,15 +128,7 @@ def _encode(
 def _staging(folder: Path) -> Iterator[Path]:
     """A hidden folder for the shards. It marks the pack as unfinished, and so safe to redo."""
     staging = folder / STAGING_NAME
-    unfinished = staging.is_dir() and not (folder / INDEX_NAME).exists()
-    require(
-        unfinished or not folder.exists() or (folder.is_dir() and not any(folder.iterdir())),
-        f"{folder} already exists. Remove it, or choose a new or empty folder.",
-    )
     with locked(staging / "lock", timeout=0, if_busy=f"Another process is packing into {folder}."):
-        for split in (*SPLITS, "all"):
-            for leftover in folder.glob(f"{split}-{'[0-9]' * 6}.tar"):
-                leftover.unlink()
         try:
             yield staging
         finally:

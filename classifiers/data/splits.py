@@ -1,7 +1,7 @@
 """Which images train and which validate. Here too, another's loader or dataset is adapted."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -36,11 +36,11 @@ class Split:
         self.total_batch_size: int | None = getattr(loader, "total_batch_size", None)
         self.num_workers: int | None = getattr(loader, "num_workers", None)
         self.size, self.num_batches = length_of(self.dataset), length_of(loader)
-        self.base = self.dataset.catalog.base if isinstance(self.dataset, ImageDataset) else None
+        self.catalog = self.dataset.catalog if isinstance(self.dataset, ImageDataset) else None
         self.trained_on: np.ndarray | None = None
 
     def __str__(self) -> str:
-        if self.base is not None:
+        if self.catalog is not None:
             return str(self.dataset)
         if self.size is not None:
             return f"{self.size:,} samples from {type(self.dataset).__name__}"
@@ -64,7 +64,7 @@ class Split:
         """In names, labels, file sizes, or the content of the images that the record samples."""
         if self.record.fingerprint != record.fingerprint:
             return True
-        return self.base is not None and not identity.holds_samples(self.dataset, record)
+        return self.catalog is not None and not identity.holds_samples(self.dataset, record)
 
     def place(self, device: Device) -> None:
         if self._is_ours:
@@ -78,6 +78,13 @@ class Split:
         """All ranks must call it."""
         if self._is_ours:
             self.loader.unreadable.share()
+
+
+def inputs_of(*splits: Split | None) -> tuple[list[Any], Iterator[str]]:
+    """The tables and shards that they read, and their images: as `outputs.claim` takes them."""
+    catalogs = [split.catalog for split in splits if split and split.catalog]
+    files = [file for catalog in catalogs for file in catalog.sources()]
+    return files, (file for catalog in catalogs for file in catalog.image_files())
 
 
 def length_of(loader: Any) -> int | None:

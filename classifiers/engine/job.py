@@ -21,12 +21,13 @@ from classifiers.config.nodes import walk
 from classifiers.device import CPU, Device, Precision, choose_precision, select_device
 from classifiers.device.distributed import join_job, on_main
 from classifiers.device.ipex import wants_ipex
-from classifiers.engine.folder import RunFolder
+from classifiers.engine.folder import ADVICE, RunFolder
 from classifiers.engine.launch import Rank
 from classifiers.engine.signals import StopRequest, guard_forked_workers
 from classifiers.errors import UserError
 from classifiers.files import explain_write_errors
 from classifiers.logs import log_to_file
+from classifiers.outputs import claim
 
 logger = logging.getLogger(__name__)
 
@@ -43,6 +44,7 @@ class Job:
     use_ipex: bool
     folder: RunFolder
     stop: StopRequest = field(default_factory=StopRequest)
+    config_file: str | None = None
 
     @property
     def test_precision(self) -> Precision:
@@ -76,8 +78,11 @@ def prepare_job(cfg: DictConfig, rank: Rank) -> Job:
 
 
 @contextlib.contextmanager
-def open_job(cfg: DictConfig, rank: Rank) -> Iterator[Job]:
+def open_job(
+    cfg: DictConfig, rank: Rank, config_file: str | None = None, overwrite: bool = False
+) -> Iterator[Job]:
     job = prepare_job(cfg, rank)
+    job.config_file = config_file
     guard_forked_workers()
     if rank.world_size > 1:
         join_job(job.device, rank.url, rank.rank, rank.world_size, rank.local_size)
@@ -85,8 +90,8 @@ def open_job(cfg: DictConfig, rank: Rank) -> Iterator[Job]:
         stack.callback(job.folder.unlock)
         on_main(job.folder.lock)
         log = job.folder.path / (f"log.txt.rank{rank.rank}" if rank.rank else "log.txt")
+        claim({log: "log"}, overwrite, advice=ADVICE)
         with explain_write_errors(log):
-            log.parent.mkdir(parents=True, exist_ok=True)
             stack.enter_context(log_to_file(log))
         stack.callback(setattr, threading, "excepthook", threading.excepthook)
         threading.excepthook = _quiet_about_full_disk

@@ -97,11 +97,6 @@ class Start(NamedTuple):
     iteration: int = 0
     repeat_hooks: bool = False  # as in `Trainer.train`
 
-    @property
-    def metrics_before(self) -> int | None:
-        """The iteration up to which logged metrics stand. None for a new run."""
-        return self.iteration - self.repeat_hooks if self.iteration else None
-
 
 def load(
     saved: Checkpoint,

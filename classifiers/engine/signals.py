@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 
 from classifiers.errors import Stopped as Stopped
+from classifiers.files import abandon_writes
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
 _POLL_SECONDS = 0.2
@@ -33,6 +34,7 @@ def exit_at_once(number: int, frame: FrameType | None) -> None:
     if os.environ.get("LOCAL_RANK", "0") == "0":
         name = signal.Signals(number).name
         _say(f"Stopped by {name} during start-up. Run the same command to start again.")
+    abandon_writes()
     os._exit(128 + number)
 
 
@@ -64,6 +66,7 @@ def die_with_parent(parent: int) -> None:
     def watch() -> None:
         while os.getppid() == parent:
             time.sleep(_POLL_SECONDS)
+        abandon_writes()
         os._exit(1)
 
     threading.Thread(target=watch, name="lifeline", daemon=True).start()

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from classifiers.checkpoint import open_checkpoint
-from classifiers.data.identity import same_place
+from classifiers.data.splits import inputs_of
 from classifiers.device import ipex
 from classifiers.device.distributed import on_main
 from classifiers.engine.folder import RunFolder
@@ -17,14 +17,15 @@ from classifiers.engine.resume import latest_checkpoint
 from classifiers.engine.signals import handling
 from classifiers.errors import require
 from classifiers.evaluation.tester import Tester
-from classifiers.files import write_text
 from classifiers.modeling.build import build_model, check_model
 from classifiers.modeling.weights import load_weights, network_of
 
 logger = logging.getLogger(__name__)
 
 
-def do_test(job: Job, latest_of_run: bool = False, overrides: Sequence[str] = ()) -> dict[str, Any]:
+def do_test(
+    job: Job, latest_of_run: bool = False, overrides: Sequence[str] = (), overwrite: bool = False
+) -> dict[str, Any]:
     """The network is the checkpoint's, unless `overrides`, those of the command line, name one."""
     options, folder, initial = job.options, job.folder, job.options.init_checkpoint
     if latest_of_run:
@@ -36,15 +37,12 @@ def do_test(job: Job, latest_of_run: bool = False, overrides: Sequence[str] = ()
         )
     else:
         weights = on_main(lambda: open_checkpoint(initial)) if initial else None
-    home = os.path.dirname(weights.origin) if weights else None
-    if folder.holds_run() and (home is None or not same_place(home, folder.path)):
-        logger.warning(
-            f"These are not the weights of the run in {folder.path}, whose eval.json, "
-            "predictions.csv and report.html they will replace. train.output_dir keeps them apart."
-        )
 
     names_network = any(text.startswith("model.model.name=") for text in overrides)
     cfg, card, test = resolve_evaluation(job.cfg, weights, keep_network=names_network)
+    files, images = inputs_of(test)
+    files += [job.config_file, weights.origin if weights else None]
+    on_main(lambda: folder.claim_for_scoring(overwrite, files, images))
     test.place(job.device)
     logger.info(f"Scoring:    {test}")
     model = build_model(card, weights, cfg.model)
@@ -62,12 +60,14 @@ def do_test(job: Job, latest_of_run: bool = False, overrides: Sequence[str] = ()
     curves = []
     if weights and weights.progress:
         notes["iteration"] = weights.progress.iteration
-        curves = RunFolder(home or ".").read_metrics(before=notes["iteration"] + 1)
+        curves = RunFolder(os.path.dirname(weights.origin)).read_metrics(
+            before=notes["iteration"] + 1
+        )
     evaluator = cfg.dataloader.evaluator
     with handling(job.stop):
         tester = Tester(test, evaluator, card, folder.path, job.test_precision, job.stop.received)
-        results = tester(*models, **notes)
+        results = tester.score(*models)
+        on_main(lambda: folder.begin_scoring(job.config_text))
+        on_main(lambda: tester.write(results | notes))
         on_main(lambda: tester.report(curves))
-        if not on_main(folder.holds_run):
-            on_main(lambda: write_text(folder.path / "config.yaml", job.config_text))
     return results

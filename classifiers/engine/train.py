@@ -9,6 +9,7 @@ from torch import nn
 
 from classifiers.checkpoint import Checkpoint, RunRecord, open_checkpoint
 from classifiers.config import build, read_options
+from classifiers.data.splits import inputs_of
 from classifiers.device import Precision, ipex
 from classifiers.device.distributed import (
     copy_from_main,
@@ -36,7 +37,7 @@ def do_train(job: Job, should_resume: bool = False, overwrite: bool = False) -> 
     if should_resume or on_main(folder.is_elastic_restart):
         saved = on_main(lambda: resume.find_start(store, job.config_text, options.seed))
     else:
-        on_main(lambda: folder.check_free(overwrite, options.init_checkpoint))
+        on_main(lambda: folder.check_free(overwrite))
     initial = options.init_checkpoint
     weights = saved or (on_main(lambda: open_checkpoint(initial)) if initial else None)
 
@@ -46,6 +47,9 @@ def do_train(job: Job, should_resume: bool = False, overwrite: bool = False) -> 
         resume.check_data(
             saved.run, saved.card, train, card.class_names, options.allow_changed_data
         )
+    files, images = inputs_of(train, test)
+    files += [job.config_file, None if saved else initial]
+    on_main(lambda: folder.claim_for_training(not saved, overwrite, files, images))
     for title, split in (("Training:  ", train), ("Validation:", test)):
         if split:
             split.place(job.device)
@@ -69,6 +73,7 @@ def do_train(job: Job, should_resume: bool = False, overwrite: bool = False) -> 
         evaluation = hooks.Evaluation(tester, checkpoints, options.eval_period, *ranking)
     trainer.register_hooks(
         [
+            None if saved else hooks.Begin(folder, job.config_text),
             hooks.LearningRate(build_schedule(cfg.get("lr_multiplier"))),
             hooks.Averaging(average, options.ema.period) if average else None,
             evaluation,
@@ -90,7 +95,10 @@ def do_train(job: Job, should_resume: bool = False, overwrite: bool = False) -> 
     saved = weights = None  # they take as much memory as the model and the optimizer
     if start:
         with handling(job.stop):
-            on_main(lambda: folder.begin(job.config_text, start.metrics_before))
+            if start.iteration:
+                on_main(
+                    lambda: folder.rewind(job.config_text, start.iteration - start.repeat_hooks)
+                )
             trainer.train(start.iteration, length.max_iter, start.repeat_hooks)
 
 

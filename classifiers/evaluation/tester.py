@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from detectron2.evaluation import DatasetEvaluators
-from detectron2.utils import comm
 from torch import nn
 
 from classifiers.checkpoint import ModelCard
@@ -24,7 +23,7 @@ logger = logging.getLogger(__name__)
 
 
 class Tester:
-    """All ranks must call it together. `evaluator` is the config of one evaluator, or of a list.
+    """`evaluator` is the config of one evaluator, or of a list.
 
     Attributes:
         score_names: what an evaluation gives, if that is known beforehand.
@@ -62,13 +61,13 @@ class Tester:
             part.classes = part.classes or list(self.card.class_names or ())
         return evaluator, next(iter(ours), None)
 
-    def __call__(
-        self, model: nn.Module, ema: nn.Module | None = None, **notes: Any
-    ) -> dict[str, Any]:
-        """Returns the results, with those of `ema` under `ema_*`. `notes` go into eval.json."""
-        of_ema = {} if ema is None else self._score(ema)
+    def score(self, model: nn.Module, ema: nn.Module | None = None) -> dict[str, Any]:
+        """All ranks must call it. The results of `ema` come under `ema_*`."""
+        of_ema = {} if ema is None else self._score_one(ema)
         counts = ("num_images", "num_unreadable")
-        results = self._score(model) | {f"ema_{k}": v for k, v in of_ema.items() if k not in counts}
+        results = self._score_one(model) | {
+            f"ema_{k}": v for k, v in of_ema.items() if k not in counts
+        }
         found, expected = self._predictions, self.split.size
         if found and expected not in (None, len(found) + len(found.unreadable)):
             logger.warning(
@@ -76,21 +75,20 @@ class Tester:
                 "scores are not the dataset's. classifiers.build_data_loader gives each image once."
             )
         logger.info(f"Evaluation: {_describe(results)}")
-        if comm.is_main_process():
-            self._write(results | notes)
         return results
 
-    def _score(self, model: nn.Module) -> dict[str, Any]:
+    def _score_one(self, model: nn.Module) -> dict[str, Any]:
         evaluator, ours = self._new_evaluator()
         options: dict[str, Any] = dict(precision=self._precision, stop_signal=self._stop_signal)
         results = evaluate(model, self.split.loader, evaluator, **options)
         self._predictions = ours.predictions if ours else None
         return results
 
-    def _write(self, results: dict[str, Any]) -> None:
+    def write(self, results: dict[str, Any]) -> None:
+        """Writes eval.json and predictions.csv for the latest evaluation. Only rank 0 calls it."""
         self._written = results | {"dataset": str(self.split)}
-        if self.split.base is not None:
-            self._written["root"] = self.split.base
+        if self.split.catalog is not None:
+            self._written["root"] = self.split.catalog.base
         if found := self._predictions:
             if self.split.trained_on is not None:
                 found.trained_on = self.split.trained_on[found.indices]

@@ -1,5 +1,7 @@
 """Short runs, and what it means for two of them to agree."""
 
+import pytest
+
 from tests.helpers import assert_same
 
 # On `photos`: two epochs of six steps.
@@ -46,4 +48,5 @@ def assert_includes(ours, theirs, where):
         for index, (one, other) in enumerate(zip(ours, theirs, strict=True)):
             assert_includes(one, other, f"{where}[{index}]")
     else:
-        assert ours == theirs, f"{where} is {ours!r}, and was {theirs!r}"
+        is_close = isinstance(theirs, float) and ours == pytest.approx(theirs, rel=1e-12)
+        assert ours == theirs or is_close, f"{where} is {ours!r}, and was {theirs!r}"

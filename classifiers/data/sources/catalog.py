@@ -9,7 +9,7 @@ import os
 import re
 from array import array
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
 
@@ -65,6 +65,13 @@ class Catalog:
 
     def path(self, row: int) -> str:
         return os.path.normpath(os.path.join(self.base, os.fsdecode(self.name(row))))
+
+    def sources(self) -> list[str]:
+        """The folders, tables and shards that the list came from."""
+        return [*self.watched, *(os.path.join(self.shard_folder, name) for name in self.shards)]
+
+    def image_files(self) -> Iterator[str]:
+        return map(self.path, range(0 if self.shards else len(self)))
 
     @property
     def is_unsplit(self) -> bool:

@@ -7,6 +7,7 @@ import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
+from pathlib import Path
 
 import numpy as np
 
@@ -121,6 +122,18 @@ class ImageDataset(ImageSource):
 
     def path(self, index: int) -> str:
         return self.catalog.path(self.rows[index])
+
+    def surrounds(self, path: str | os.PathLike[str]) -> bool:
+        """Whether `path` is inside the root or, for a table, inside a folder of its images."""
+        folders = {self.root}
+        if os.path.isfile(self.root):
+            above = Path(self.root).parents
+            folders = {
+                f
+                for f in set(map(os.path.dirname, self.catalog.image_files()))
+                if Path(f) not in above
+            }
+        return any(Path(path).resolve().is_relative_to(os.path.realpath(f)) for f in folders)
 
     def read(self, index: int) -> bytes:
         if self._shards:

@@ -13,7 +13,14 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from classifiers.data.sources.catalog import TRAIN, Catalog, CatalogBuilder, split_in_name, stamp
+from classifiers.data.sources.catalog import (
+    SPLITS,
+    TRAIN,
+    Catalog,
+    CatalogBuilder,
+    split_in_name,
+    stamp,
+)
 from classifiers.data.sources.index_file import read_index
 from classifiers.data.sources.table import is_image_name
 from classifiers.data.sources.walk import Entries, holds_images, is_hidden, list_folder
@@ -44,6 +51,12 @@ def open_pack(root: str) -> Catalog | None:
             "Pack or copy it again.",
         )
     return dataclasses.replace(catalog, shard_folder=root)
+
+
+def pack_files(folder: Path) -> list[Path]:
+    """The files in `folder` that have the names of a pack's."""
+    shards = (folder.glob(f"{split}-{'[0-9]' * 6}.tar") for split in (*SPLITS, "all"))
+    return [*folder.glob(INDEX_NAME), *(file for files in shards for file in files)]
 
 
 def find_shards(

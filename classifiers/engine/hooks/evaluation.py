@@ -10,12 +10,14 @@ from typing import Any
 from detectron2.evaluation.testing import flatten_results_dict
 from detectron2.utils import comm
 
+from classifiers.checkpoint.store import BEST
 from classifiers.engine.folder import RunFolder
 from classifiers.engine.hooks.saving import Checkpoints, save_and_stop
 from classifiers.engine.trainer import Hook
 from classifiers.errors import Stopped, require
 from classifiers.evaluation.report import write_report
 from classifiers.evaluation.tester import Tester
+from classifiers.outputs import set_aside
 
 logger = logging.getLogger(__name__)
 _LOGGED_AS = {"loss": "val_loss", "ema_loss": "ema_val_loss"}  # beside the training loss
@@ -47,6 +49,8 @@ class Evaluation(Hook):
             self._check_metric([_LOGGED_AS.get(name, name) for name in names])
         self.best: float | None = None
         self.best_iteration, self.since_best = -1, 0
+        self.best_scores: dict[str, float] = {}  # all of those of `model_best.pth`
+        self.chose_best = False  # whether that file was chosen by this metric, on this data
 
     def before_train(self) -> None:
         best = "lowest" if self.lower_is_better else "highest"
@@ -60,7 +64,9 @@ class Evaluation(Hook):
         trainer.check_weights()
         try:
             ema = average.model if average else None
-            scores = _scalars(self.tester(trainer.net, ema, iteration=trainer.iter))
+            scores = _scalars(results := self.tester.score(trainer.net, ema))
+            if comm.is_main_process():
+                self.tester.write(results | {"iteration": trainer.iter})
             self._check_metric(scores)
         except Stopped as stop:
             raise save_and_stop(stop, self.checkpoints, "hooks_pending") from None
@@ -84,8 +90,11 @@ class Evaluation(Hook):
         score, sign = scores[self.metric], -1 if self.lower_is_better else 1
         if math.isfinite(score) and (self.best is None or sign * score > sign * self.best):
             self.best, self.best_iteration, self.since_best = score, self.trainer.iter, 0
+            self.best_scores = {k: value for k, value in scores.items() if math.isfinite(value)}
+            replaces_own, self.chose_best, store = self.chose_best, True, self.checkpoints.store
             if comm.is_main_process():
-                self.checkpoints.store.save_best(self.checkpoints.content("hooks_pending"))
+                set_aside(store.folder, [] if replaces_own else [store.folder / BEST])
+                store.save_best(self.checkpoints.content("hooks_pending"))
         elif self.best_iteration != self.trainer.iter:
             self.since_best += 1
         if self.is_out_of_patience:
@@ -102,16 +111,31 @@ class Evaluation(Hook):
         return self.patience is not None and self.since_best >= self.patience
 
     def state_dict(self) -> dict[str, Any]:
-        keys = ("metric", "lower_is_better", "data", "best", "best_iteration", "since_best")
+        keys: tuple[str, ...] = (
+            "metric",
+            "lower_is_better",
+            "data",
+            "best",
+            "best_iteration",
+            "since_best",
+        )
+        keys += ("best_scores", "chose_best")
         return {key: getattr(self, key) for key in keys}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         was_lower = state.get("lower_is_better", "loss" in state["metric"])  # as in release 0.1
         if state["data"] != self.data:
             logger.warning("The validation dataset has changed, so the best score starts again.")
-        elif (state["metric"], was_lower) == (self.metric, self.lower_is_better):
+            return
+        self.best_iteration, self.best_scores = (
+            state["best_iteration"],
+            state.get("best_scores", {}),
+        )
+        if (state["metric"], was_lower) == (self.metric, self.lower_is_better):
             self.best, self.since_best = state["best"], state["since_best"]
-            self.best_iteration = state["best_iteration"]
+            self.chose_best = state.get("chose_best", self.best is not None)
+        else:  # the best model so far has to be beaten by the new metric too
+            self.best = self.best_scores.get(self.metric)
 
 
 def _scalars(results: dict[str, Any]) -> dict[str, float]:

@@ -8,7 +8,8 @@ from typing import Any
 from detectron2.utils import comm
 
 from classifiers.checkpoint import CheckpointStore
-from classifiers.device.distributed import gather_all, start_maximum
+from classifiers.device.distributed import gather_all, on_main, start_maximum
+from classifiers.engine.folder import RunFolder
 from classifiers.engine.length import Length
 from classifiers.engine.signals import StopRequest
 from classifiers.engine.trainer import Hook
@@ -16,6 +17,18 @@ from classifiers.errors import Stopped
 from classifiers.solver import MovingAverage
 
 logger = logging.getLogger(__name__)
+
+
+class Begin(Hook):
+    """Clears the folder for a new run, but only once that has shown that it can take a step."""
+
+    def __init__(self, folder: RunFolder, config: str) -> None:
+        self.folder, self.config = folder, config
+
+    def after_step(self) -> None:
+        if self.trainer.iter == 0:
+            self.trainer.check_losses()
+            on_main(lambda: self.folder.begin(self.config))
 
 
 class Checkpoints(Hook):

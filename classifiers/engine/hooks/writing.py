@@ -33,17 +33,20 @@ class Logging(Hook):
 
     def before_train(self) -> None:
         if comm.is_main_process():
-            start = self.trainer.start_iter
-            self._progress = ProgressWriter(self.length, start)
-            with explain_write_errors(self.folder):
-                self._writers = [
-                    self._progress,
-                    JSONWriter(str(self.folder / "metrics.json")),
-                    TensorboardXWriter(str(self.folder), purge_step=start or None),
-                ]
+            self._progress = ProgressWriter(self.length, self.trainer.start_iter)
+            self._writers = [self._progress]
+
+    def _open_files(self) -> None:
+        """Not before the first step, until which they are the old run's."""
+        start = self.trainer.start_iter
+        with explain_write_errors(self.folder):
+            self._writers.append(JSONWriter(str(self.folder / "metrics.json")))
+            self._writers.append(TensorboardXWriter(str(self.folder), purge_step=start or None))
 
     def after_step(self) -> None:
         trainer = self.trainer
+        if self._writers == [self._progress]:
+            self._open_files()
         evaluated = self.length.is_due(trainer.iter, self.eval_period)
         if evaluated or trainer.is_last or (trainer.iter + 1) % self.period == 0:
             scalars = trainer.take_losses() | {"lr": trainer.lr} | self._speed()

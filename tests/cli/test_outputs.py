@@ -1,0 +1,185 @@
+"""No command destroys a file of the user's."""
+
+import os
+import shutil
+import signal
+from pathlib import Path
+
+import pytest
+import torch
+
+from classifiers.cli import COMMANDS
+from tests.engine.test_resume import stop
+from tests.helpers import TINY, Process, command, refused, succeeds, wait_for, write, write_photos
+
+MINE = b"path,label\nthree weeks of work\n"
+QUICK = ["--rounds", "1", "--seconds", "0.01"]
+SHORT = ["train.max_iter=2", "train.checkpointer.period=1", "train.device=cpu"]
+
+
+def calls(data, run):
+    """Ways to call each command, so that it writes all that it can into `out`."""
+    final = run / "model_final.pth"
+    recipe = ["--config-file", TINY, f"dataloader.train.dataset.root={data}"]
+    training = [*recipe, "train.output_dir=out", *SHORT]
+    scoring = [*training, "--config-file", "demo", "--eval-only", f"train.init_checkpoint={final}"]
+    predicting = [final, data / "val/0", "--output", "out/a", "--format"]
+    return {
+        "train": [training, [*training, "--resume"], scoring],
+        "check": [[data / "val", "--json", "out/a.json"]],
+        "predict": [[*predicting, form] for form in ("csv", "json", "table")],
+        "export": [[final, "--output", f"out/a.{form}"] for form in ("onnx", "pt2")],
+        "compare": [[run, run, "--json", "out/a.json"]],
+        "pack": [[data / "val", "out"]],
+        "benchmark-loader": [["--data", data, "-b", 4, "-j", 0, *QUICK, "--json", "out/a.json"]],
+        "benchmark-train": [[*recipe, "dataloader.train.num_workers=0", *QUICK, "--json", "out/a"]],
+    }
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_a_users_file_at_every_path_that_a_command_writes(
+    name, digits, trained, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    for arguments in calls(digits, trained.folder)[name]:
+        succeeds(name, *arguments)
+        written = [file for file in Path().rglob("*") if file.is_file() and file.name[0] != "."]
+        assert written
+        if name != "pack" and (name != "train" or "--eval-only" in arguments):
+            succeeds(name, *arguments)  # as a script would, a second time
+        for file in written:
+            shutil.rmtree("out")
+            write(file, MINE)
+            result = command(name, *arguments)
+            assert file.read_bytes() == MINE
+            if not file.name.startswith("events."):  # whose names are never used twice
+                assert result.code == 1 and "out" in result.output.partition("error: ")[2], file
+        if "--resume" not in arguments:
+            write(written[0], MINE)
+            succeeds(name, *arguments, "--overwrite")
+        shutil.rmtree("out")
+
+
+@pytest.fixture
+def listed(tmp_path):
+    """A table as the root."""
+    root = write_photos(tmp_path / "data", ["images"])
+    return write(root / "labels.csv", "".join(f"images/{n}.jpg,{'ab'[n % 2]}\n" for n in range(4)))
+
+
+def test_not_even_overwrite_replaces_an_input(trained, listed, tmp_path):
+    checkpoint = Path(shutil.copy(trained.folder / "model_final.pth", tmp_path))
+    image, link = listed.parent / "images/0.jpg", tmp_path / "link.onnx"
+    link.symlink_to(checkpoint)
+    for file, arguments in [
+        (checkpoint, ["predict", checkpoint, image, "--format", "csv", "--output", checkpoint]),
+        (image, ["predict", checkpoint, listed.parent, "--format", "csv", "--output", image]),
+        (checkpoint, ["export", checkpoint, "--output", link]),
+        (image, ["check", listed, "--html", image]),
+        (listed, ["check", listed, "--html", listed]),
+        (image, ["benchmark-loader", "--data", listed, "--json", image]),
+        (image, ["pack", listed, image.parent]),
+        (
+            scores := trained.folder / "eval.json",
+            ["compare", *[trained.folder] * 2, "--json", scores],
+        ),
+    ]:
+        before = file.read_bytes()
+        assert "Choose another place" in refused(*arguments, "--overwrite")
+        assert file.read_bytes() == before
+    succeeds("check", listed, "--json", listed.parent / "check.json")
+
+
+def test_one_commands_file_is_not_anothers_to_replace(trained, digits, tmp_path):
+    run = shutil.copytree(trained.folder, tmp_path / "run")
+    assert "report.html" in refused("check", digits, "--json", run / "report.json")
+    assert "model_best.pth" in refused("check", digits, "--json", run / "model_best.pth")
+    final, scored = run / "model_final.pth", run / "predictions.csv"
+    assert "--overwrite" in refused("predict", final, digits / "val/0", "--output", scored)
+
+
+def test_only_the_runs_own_config_may_be_run_and_replaced(run):
+    text = (run.train(*SHORT).folder / "config.yaml").read_text()
+    other = run.sibling("other")
+    other.config = write(other.folder / "config.yaml", text + "# my notes\n")
+    assert "an input" in other.refused("--overwrite")
+    assert other.config.read_text().endswith("# my notes\n")
+    run.config = run.folder / "config.yaml"
+    assert "max_iter: 3" in (run.train("--resume", "train.max_iter=3").config).read_text()
+
+
+def test_anothers_metrics_are_not_a_run_to_resume(run):
+    write(run.folder / "metrics.json", '{"iteration": 19, "lr": 0.1, "total_loss": 2.5}\n')
+    assert "--resume" not in run.refused() and "metrics.json" in run.refused("--resume")
+
+
+@pytest.mark.parametrize("fault", ["a batch of one", "unreadable files"])
+def test_the_old_run_stays_until_the_new_one_has_taken_a_step(run, own_digits, fault):
+    files = [file for file in run.train(*SHORT).folder.iterdir() if file.name != "log.txt"]
+    before = {file: file.read_bytes() for file in files}
+    if fault == "a batch of one":
+        run.refused("--overwrite", "dataloader.train.total_batch_size=1", "dataloader.image_size=3")
+    else:
+        for file in own_digits.glob("train/*/*"):
+            file.write_bytes(b"?")
+        run.refused("--overwrite", f"dataloader.train.dataset.root={own_digits}")
+    assert {file: file.read_bytes() for file in files} == before
+
+
+def test_another_best_metric_costs_no_model(run):
+    best = stop(run, STOP_AT=27).checkpoint("model_best.pth")["iteration"]
+    kept = run.sibling("kept")
+    shutil.copytree(run.folder, kept.folder)
+    kept.train("--resume", "train.best_metric=val_loss", "optimizer.lr=30")
+    assert kept.checkpoint("model_best.pth")["iteration"] == best
+
+    run.train("--resume", "train.best_metric=val_loss")
+    assert run.checkpoint("model_best.pth")["iteration"] == 29 != best
+    assert run.checkpoint("earlier/1/model_best.pth")["iteration"] == best
+    assert f"model_best.pth in {run.folder}/earlier/1" in run.output
+
+
+def test_scoring_sets_earlier_results_aside(run):
+    names = ["eval.json", "predictions.csv", "suspects.csv", "report.html"]
+    before = [(run.train(*SHORT, "--resume").folder / name).read_bytes() for name in names]
+    run.train("--eval-only", "--resume", "dataloader.test.dataset.split=train")
+    assert run.scores["num_images"] == 160 and f"in {run.folder}/earlier/1" in run.output
+    assert [(run.folder / "earlier/1" / name).read_bytes() for name in names] == before
+    run.train("--resume", "train.max_iter=3")
+    assert b'"num_images": 160' in (run.folder / "earlier/2/eval.json").read_bytes()
+
+
+def test_a_pack_is_replaced_only_by_a_whole_one(digits, tmp_path):
+    succeeds("pack", digits, pack := tmp_path / "pack")
+    assert "Choose another place" in refused("pack", pack, pack, "--overwrite")
+    succeeds("pack", digits / "val", pack, "--overwrite")
+    assert sorted(os.listdir(pack)) == ["all-000000.tar", "classifiers.index"]
+
+
+def test_links_and_pipes_are_written_through(run, digits, tmp_path):
+    run.folder.mkdir()
+    (run.folder / "model_final.pth").symlink_to(final := tmp_path / "elsewhere/final.pth")
+    run.config = "demo"
+    run.train(*SHORT)
+    assert torch.load(final)["iteration"] == 1 and (run.folder / "model_final.pth").is_symlink()
+
+    os.mkfifo(pipe := tmp_path / "pipe.csv")
+    reader = os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)
+    succeeds("predict", final, digits / "val/0", "--output", pipe)
+    assert os.read(reader, 1 << 16).startswith(b"path,prediction") and pipe.is_fifo()
+    os.close(reader)
+
+
+@pytest.mark.drill
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP, signal.SIGINT])
+def test_a_signal_leaves_no_partial_file(trained, digits, tmp_path, number):
+    (out := tmp_path / "out").mkdir()
+    arguments = ["-m", "classifiers", "predict", trained.folder / "model_final.pth", "-b", 1]
+    process = Process([*arguments, *[digits] * 50, "--output", out / "a.csv"], tmp_path / "log")
+    try:
+        wait_for(lambda: list(out.glob(".*.partial")))
+        process.popen.send_signal(number)
+        assert process.wait(20).code == 128 + number
+    finally:
+        process.close()
+    assert not list(out.iterdir())
