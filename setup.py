@@ -30,7 +30,7 @@ class BuildWithRecipes(build_py):
 
 setup(
     name="detectron2-classifiers",
-    version="0.1.0",
+    version="0.2.0",
     description="Image classification as a detectron2 LazyConfig project",
     long_description=(HERE / "README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",

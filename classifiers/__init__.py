@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from classifiers.evaluation import ClassificationAcc, evaluate
     from classifiers.modeling import ClassificationNet
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "ClassificationAcc",
     "ClassificationNet",

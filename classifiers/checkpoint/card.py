@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import yaml
 
 T = TypeVar("T")
-SINGLE_LABEL = "single_label"
+SINGLE_LABEL, MULTI_LABEL = "single_label", "multi_label"
 GEOMETRY = ("image_size", "crop_ratio", "interpolation", "squash")  # keys under `dataloader`
 NORMALIZATION = ("mean", "std")  # keys under `model`
 
@@ -68,7 +68,8 @@ class ModelCard:
     def format_version(self) -> int:
         """The lowest that holds this card, so that earlier releases open all that they can."""
         is_padded = (self.preprocessing.crop_ratio or 1) > 1
-        return 2 if is_padded or self.preprocessing.squash_crop_ratio else 1
+        is_new = is_padded or self.preprocessing.squash_crop_ratio or self.task != SINGLE_LABEL
+        return 2 if is_new else 1
 
     def to_dict(self) -> dict[str, Any]:
         """The card's keys in a checkpoint."""

@@ -19,6 +19,7 @@ class ImageSample(NamedTuple):
 
     name_hash: int
     checksum: int | None  # of the file. None if a pack has encoded it again
+    size: tuple[int, int]
     colours: list[int]  # the picture at a few pixels a side
 
 

@@ -18,7 +18,7 @@ from classifiers.errors import UserError
 
 logger = logging.getLogger(__name__)
 _SAMPLES, _SIDE = 16, 4
-_COLOUR_TOLERANCE = 3  # mean levels of 255, between an image and its shrunk copy in a pack
+_COLOUR_TOLERANCE = 3  # mean levels of 255, between an image and its resized copy
 
 
 def identify(dataset: Any) -> DatasetRecord:
@@ -48,7 +48,9 @@ def _sample(dataset: ImageDataset, index: int) -> ImageSample | None:
     catalog = dataset.catalog
     is_encoded_again = len(catalog.checksums) and catalog.layout != "a pack"
     checksum = None if is_encoded_again else zlib.crc32(data)
-    return ImageSample(int(catalog.draws[dataset.rows[index]]), checksum, colours.ravel().tolist())
+    return ImageSample(
+        int(catalog.draws[dataset.rows[index]]), checksum, picture.size, colours.ravel().tolist()
+    )
 
 
 def holds_samples(dataset: ImageDataset, record: DatasetRecord) -> bool:
@@ -59,12 +61,17 @@ def holds_samples(dataset: ImageDataset, record: DatasetRecord) -> bool:
         for index in np.flatnonzero(name_hashes == theirs.name_hash)[:1].tolist():
             if not (ours := _sample(dataset, index)):
                 continue
-            if None in (ours.checksum, theirs.checksum):
-                gap = np.abs(np.subtract(ours.colours, theirs.colours)).mean()
-                votes.append(bool(gap <= _COLOUR_TOLERANCE))
-            else:
-                votes.append(ours.checksum == theirs.checksum)
+            votes.append(_is_same_image(ours, theirs))
     return 2 * sum(votes) >= len(votes)
+
+
+def _is_same_image(one: ImageSample, other: ImageSample) -> bool:
+    """A resized copy counts. At one size the bytes decide: many photos look alike this small."""
+    if one.checksum is not None and one.checksum == other.checksum:
+        return True
+    if one.checksum is not None and other.checksum is not None and one.size == other.size:
+        return False
+    return bool(np.abs(np.subtract(one.colours, other.colours)).mean() <= _COLOUR_TOLERANCE)
 
 
 def same_place(one: str | os.PathLike[str], other: str | os.PathLike[str]) -> bool:
@@ -89,7 +96,7 @@ def is_recorded(whole: ImageDataset, record: DatasetRecord) -> bool:
 def _warn_of_namesake(root: str, training_root: str) -> None:
     logger.warning(
         f"{root} has the file names of {training_root} but other content, so it counts as another "
-        "dataset. If it is a resized copy, use one root for both, or training images are scored."
+        "dataset. If it is an edited copy, use one root for both, or training images are scored."
     )
 
 

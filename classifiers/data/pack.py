@@ -89,6 +89,7 @@ def pack_dataset(
             layout=f"{form} at short side {short_side}" if short_side else form,
             warnings=[],
             watched={},
+            chosen={},
             shard_folder="",
             shards=shards.sizes,
             places=places,

@@ -8,8 +8,8 @@ import numpy as np
 from omegaconf import DictConfig
 
 from classifiers.checkpoint import DatasetRecord
-from classifiers.config import build
-from classifiers.config.nodes import calls, fill, verbatim
+from classifiers.config import build, target_of
+from classifiers.config.nodes import calls, fill, parameters_of, verbatim
 from classifiers.data import identity
 from classifiers.data.labels import Relabelled, classes_of
 from classifiers.data.loader import Loader, TrainLoader, build_data_loader
@@ -100,7 +100,8 @@ def open_training(train: Any, test: Any) -> Split:
     ours, theirs = _dataset_config(train), _dataset_config(test)
     if ours and ours.get("holdout") is None:
         is_used = theirs and _is_same_dataset(_whole(ours), _whole(theirs))
-        ours.holdout = DEFAULT_HOLDOUT if is_used else 0.0
+        if not is_used or _takes_holdout(ours):
+            ours.holdout = DEFAULT_HOLDOUT if is_used else 0.0
     split = Split(build(train))
     if calls(train, build_data_loader):
         train.total_batch_size, train.num_workers = split.total_batch_size, split.num_workers
@@ -141,6 +142,11 @@ def _dataset_config(loader: Any) -> DictConfig | None:
     return dataset if calls(dataset, ImageDataset) else None
 
 
+def _takes_holdout(dataset: DictConfig) -> bool:
+    """A subclass may not."""
+    return bool({"holdout", "**"} & parameters_of(target_of(dataset)).keys())
+
+
 def _whole(dataset: DictConfig) -> ImageDataset:
     return ImageDataset(dataset.root, "all", download=dataset.get("download", False))
 
@@ -159,6 +165,7 @@ def _choose_split(test: DictConfig, train: DictConfig | None, record: DatasetRec
         fill(test, holdout=train.get("holdout"))
     else:
         has_holdout = False
-    fill(test, holdout=DEFAULT_HOLDOUT)
-    is_whole = whole.catalog.is_unsplit and not (has_holdout and test.holdout)
+    if _takes_holdout(test):
+        fill(test, holdout=DEFAULT_HOLDOUT)
+    is_whole = whole.catalog.is_unsplit and not (has_holdout and test.get("holdout") != 0)
     fill(test, split="all" if is_whole else "val")

@@ -57,7 +57,9 @@ def test_plain_instantiate_gives_what_trains(name, run):
 
 def test_nothing_is_left_open_and_the_root_is_scanned_once(tmp_path, monkeypatch):
     scans, scan = [], index_cache.scan
-    monkeypatch.setattr(index_cache, "scan", lambda root: scans.append(root) or scan(root))
+    monkeypatch.setattr(
+        index_cache, "scan", lambda root, *more: scans.append(root) or scan(root, *more)
+    )
     root = write_photos(tmp_path / "data", ["${cat}", "???"], 5)
     cfg = resolve(load_config("finetune", [f"dataloader.train.dataset.root={root}"])).cfg
     expected = {

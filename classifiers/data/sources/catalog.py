@@ -12,6 +12,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 
@@ -55,6 +56,11 @@ class Catalog:
     shards: dict[str, int] = field(default_factory=dict)  # the size of each
     places: np.ndarray = field(default_factory=lambda: np.empty((0, 3)))  # shard, offset, size
     checksums: np.ndarray = field(default_factory=lambda: np.empty(0))  # CRC-32; only in packs
+    # With several labels an image, `labels` are positions in this list of sets of class numbers.
+    label_sets: list[list[int]] | None = None
+    # From a table's group column: a 64-bit hash of each image's group.
+    groups: np.ndarray = field(default_factory=lambda: np.empty(0, np.uint64))
+    chosen: dict[str, Any] = field(default_factory=dict)  # the `ReadOptions` that were guessed
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -94,6 +100,10 @@ class Catalog:
         return mask
 
 
+def group_hash(name: str) -> int:
+    return int.from_bytes(hashlib.blake2b(os.fsencode(class_name(name)), digest_size=8).digest())
+
+
 def stamp(path: str) -> list[int]:
     """Changes when a file is written or replaced, or a folder gains or loses an entry."""
     try:
@@ -109,6 +119,7 @@ class _Group:
     def __init__(self) -> None:
         self.names = bytearray()
         self.lengths, self.draws, self.places = array("I"), array("I"), array("q")
+        self.groups = array("Q")
 
 
 class CatalogBuilder:
@@ -120,7 +131,10 @@ class CatalogBuilder:
         self.problems: dict[str, str] = {}
         self.watched: dict[str, list[int]] = {}
         self.shards: dict[str, int] = {}
-        self._groups: dict[tuple[int, str], _Group] = defaultdict(_Group)
+        self.chosen: dict[str, Any] = {}
+        self.multi_label = False  # then a label is a sequence of names, which may be empty
+        self.declared_classes: set[str] = set()  # classes even if no image has them
+        self._groups: dict[tuple[int, Any], _Group] = defaultdict(_Group)
 
     def __len__(self) -> int:
         return sum(len(group.lengths) for group in self._groups.values())
@@ -133,11 +147,18 @@ class CatalogBuilder:
         self.watched.setdefault(path, stamp(path))
 
     def add(
-        self, names: Sequence[str], label: str, split: int = TRAIN, place: Sequence[int] = ()
+        self,
+        names: Sequence[str],
+        label: str | Sequence[str],
+        split: int = TRAIN,
+        place: Sequence[int] = (),
+        groups: Sequence[str] = (),
     ) -> None:
         if not names:
             return
-        group = self._groups[split, class_name(label)]
+        own = {class_name(name) for name in ([label] if isinstance(label, str) else label)}
+        group = self._groups[split, tuple(sorted(own)) if self.multi_label else own.pop()]
+        group.groups.extend(map(group_hash, groups))
         group.places.extend(place)
         for name in names:
             encoded = os.fsencode(name)
@@ -149,8 +170,13 @@ class CatalogBuilder:
     def build(self, layout: str) -> Catalog:
         keys = sorted(self._groups)
         groups = [self._groups[key] for key in keys]
-        classes = sorted({label for _, label in keys})
-        number = {label: index for index, label in enumerate(classes)}
+        classes = distinct = sorted({label for _, label in keys})
+        number = {label: index for index, label in enumerate(distinct)}
+        label_sets = None
+        if self.multi_label:
+            classes = sorted(self.declared_classes.union(*distinct))
+            position = {name: index for index, name in enumerate(classes)}
+            label_sets = [[position[name] for name in names] for names in distinct]
         sizes = [len(group.lengths) for group in groups]
         lengths = (length for group in groups for length in group.lengths)
         names = np.frombuffer(b"".join(group.names for group in groups), np.uint8)
@@ -172,4 +198,7 @@ class CatalogBuilder:
             self.base,
             self.shards,
             np.frombuffer(b"".join(group.places for group in groups), np.int64).reshape(-1, 3),
+            label_sets=label_sets,
+            groups=np.frombuffer(b"".join(group.groups for group in groups), np.uint64),
+            chosen=self.chosen,
         )

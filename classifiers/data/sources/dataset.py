@@ -11,11 +11,13 @@ from pathlib import Path
 
 import numpy as np
 
+from classifiers.checkpoint.card import MULTI_LABEL
 from classifiers.data.images import Picture, read_file
 from classifiers.data.labels import class_name, map_classes
 from classifiers.data.sources.catalog import SPLITS, TEST, TRAIN, VAL, Catalog, split_named
 from classifiers.data.sources.index_cache import cached_scan
 from classifiers.data.sources.memory_cache import MemoryCache
+from classifiers.data.sources.options import ReadOptions
 from classifiers.data.sources.published import download_food101, is_food101
 from classifiers.data.sources.shards import ShardReader
 from classifiers.data.sources.source import ImageSource
@@ -26,7 +28,9 @@ from classifiers.errors import UserError, require
 logger = logging.getLogger(__name__)
 DEFAULT_HOLDOUT = 0.2
 _SIZES_IN_FINGERPRINT = 4096
-_opened: ContextVar[dict[str, Catalog] | None] = ContextVar("opened", default=None)
+_opened: ContextVar[dict[tuple[str, ReadOptions], Catalog] | None] = ContextVar(
+    "opened", default=None
+)
 
 
 def resolve_root(root: str | os.PathLike[str]) -> str:
@@ -43,10 +47,13 @@ def scanning_once() -> Iterator[None]:
         _opened.reset(token)
 
 
-def open_catalog(root: str | os.PathLike[str], download: bool = False) -> Catalog:
+def open_catalog(
+    root: str | os.PathLike[str], download: bool = False, options: ReadOptions | None = None
+) -> Catalog:
+    options = options or ReadOptions()
     path, opened = resolve_root(root), _opened.get()
-    if opened and path in opened:
-        return opened[path]
+    if opened and (path, options) in opened:
+        return opened[path, options]
     if download:
         on_main(lambda: None if is_food101(path) else download_food101(path))
     fetch = (
@@ -57,11 +64,11 @@ def open_catalog(root: str | os.PathLike[str], download: bool = False) -> Catalo
         f"There is no dataset at {path}. To train, set dataloader.train.dataset.root=PATH, or "
         f"DETECTRON2_DATASETS to the folder that holds your datasets.{fetch}",
     )
-    catalog = cached_scan(path)
+    catalog = cached_scan(path, options)
     for warning in catalog.warnings:
         _warn_once(warning)
     if opened is not None:
-        opened[path] = catalog
+        opened[path, options] = catalog
     return catalog
 
 
@@ -92,20 +99,50 @@ class ImageDataset(ImageSource):
         holdout: float | None = None,
         download: bool = False,
         cache_mb: float = 0,
+        *,
+        layout: str = "auto",
+        label_pattern: str | None = None,
+        path_column: str | int | None = None,
+        label_column: str | int | Sequence[str | int] | None = None,
+        split_column: str | int | None = None,
+        group_column: str | int | None = None,
+        multi_label: bool | None = None,
+        label_separator: str | None = None,
+        encoding: str | None = None,
     ) -> None:
         self.root, self.transform = resolve_root(root), transform
         self.holdout = DEFAULT_HOLDOUT if holdout is None else holdout
         require(0 <= self.holdout < 1, f"holdout is a share, from 0 to below 1, not {holdout}.")
-        self.catalog = catalog = open_catalog(root, download)
+        is_one = label_column is None or isinstance(label_column, str | int)
+        columns: Any = (
+            path_column,
+            label_column if is_one else tuple(label_column),
+            split_column,
+            group_column,
+        )  # type: ignore[arg-type]
+        self.options = ReadOptions(
+            layout, label_pattern, *columns, multi_label, label_separator, encoding
+        )  # type: ignore
+        self.catalog = catalog = open_catalog(root, download, self.options)
         self.split, mask = select_split(catalog, split or "val", self.holdout)
         self.rows = np.flatnonzero(mask).astype(np.int32)
         labels = catalog.labels[self.rows]
-        if classes is None:
-            trained = catalog.labels[catalog.splits == TRAIN]
-            own = labels if self.split == "all" or not len(trained) else trained
-            classes = [catalog.classes[label] for label in _distinct(own)]
-        self.classes = [class_name(str(name)) for name in classes]
-        self.labels = map_classes(catalog.classes, self.classes, _distinct(labels))[labels]
+        if (sets := catalog.label_sets) is None:
+            if classes is None:
+                trained = catalog.labels[catalog.splits == TRAIN]
+                own = labels if self.split == "all" or not len(trained) else trained
+                classes = [catalog.classes[label] for label in _distinct(own)]
+            self.classes = [class_name(str(name)) for name in classes]
+            self.labels = map_classes(catalog.classes, self.classes, _distinct(labels))[labels]
+        else:
+            self.task = MULTI_LABEL
+            self.classes = [class_name(str(name)) for name in classes or catalog.classes]
+            used = sorted({label for n in _distinct(labels) for label in sets[n]})
+            positions = map_classes(catalog.classes, self.classes, used)
+            rows = np.zeros((len(sets), len(self.classes)), np.uint8)
+            for n in _distinct(labels):
+                rows[n, positions[sets[n]]] = 1
+            self.labels = rows[labels]
         self._base = os.fsencode(os.path.join(catalog.base, ""))
         self._shards = ShardReader(catalog) if catalog.shards else None
         self.cache = MemoryCache(int(cache_mb * 1e6)) if cache_mb > 0 else None
@@ -117,7 +154,10 @@ class ImageDataset(ImageSource):
                 f"{'the' if self.split != 'train' else 'all but the'} {self.holdout:.0%} hold-out"
             )
             part = part if self.holdout else "all of it"
-        counts = f"{len(self):,} images in {len(_distinct(self.labels)):,} classes"
+        if self.task == MULTI_LABEL:
+            counts = f"{len(self):,} images with any of {len(self.classes):,} labels"
+        else:
+            counts = f"{len(self):,} images in {len(_distinct(self.labels)):,} classes"
         return f"{counts} from {self.root} ({self.catalog.layout}; {part})"
 
     def path(self, index: int) -> str:

@@ -12,6 +12,7 @@ from classifiers import __version__
 from classifiers.data.sources.catalog import Catalog, stamp
 from classifiers.data.sources.index_file import BadIndex, read_index, write_index
 from classifiers.data.sources.layouts import scan
+from classifiers.data.sources.options import ReadOptions
 from classifiers.errors import UserError
 from classifiers.files import locked
 
@@ -24,9 +25,9 @@ def cache_folder() -> Path:
     return Path(os.environ.get("CLASSIFIERS_CACHE") or usual)
 
 
-def cached_scan(root: str) -> Catalog:
+def cached_scan(root: str, options: ReadOptions) -> Catalog:
     """Scans again if any folder or table that the catalog came from has changed."""
-    key = hashlib.sha256(os.fsencode(f"{__version__} {root}")).hexdigest()[:24]
+    key = hashlib.sha256(os.fsencode(f"{__version__} {root} {options}")).hexdigest()[:24]
     file = cache_folder() / f"{key}.index"
     if catalog := _read_if_current(file):
         return catalog
@@ -36,7 +37,7 @@ def cached_scan(root: str) -> Catalog:
         if catalog := _read_if_current(file):
             return catalog
         started = time.time_ns()
-        catalog = scan(root)
+        catalog = scan(root, options)
         is_pack = len(catalog.checksums) > 0  # which has an index of its own
         if len(catalog) < _WORTH_CACHING or is_pack or not _had_settled(catalog, started):
             return catalog

@@ -18,10 +18,11 @@ from classifiers.data.sources.catalog import SPLITS, Catalog
 from classifiers.errors import UserError
 from classifiers.files import atomic_write
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # adds `_ADDED`. A catalog that needs none of them is written as format 1
+_ADDED = ("label_sets", "groups", "chosen")
 _MAGIC = b"classifiers index, format "
 _ARRAYS = {"names": "u1", "bounds": "<i8", "labels": "<i4", "splits": "u1", "draws": "<u4"}
-_ARRAYS |= {"places": "<i8", "checksums": "<u4"}
+_ARRAYS |= {"places": "<i8", "checksums": "<u4", "groups": "<u8"}
 
 
 class BadIndex(UserError):
@@ -39,9 +40,12 @@ def write_index(path: Path, catalog: Catalog) -> None:
 
 def _pieces(catalog: Catalog) -> Iterator[bytes | memoryview]:
     header = {field.name: getattr(catalog, field.name) for field in dataclasses.fields(catalog)}
-    arrays = [np.ascontiguousarray(header[name], kind).ravel() for name, kind in _ARRAYS.items()]
-    header |= {name: len(array) for name, array in zip(_ARRAYS, arrays)}
-    text = b"%s%d\n%s\n" % (_MAGIC, FORMAT_VERSION, json.dumps(header).encode())
+    version = 2 if catalog.label_sets or len(catalog.groups) or catalog.chosen else 1
+    header = {key: value for key, value in header.items() if version > 1 or key not in _ADDED}
+    kinds = {name: kind for name, kind in _ARRAYS.items() if name in header}
+    arrays = [np.ascontiguousarray(header[name], kind).ravel() for name, kind in kinds.items()]
+    header |= {name: len(array) for name, array in zip(kinds, arrays)}
+    text = b"%s%d\n%s\n" % (_MAGIC, version, json.dumps(header).encode())
     for piece in (memoryview(text), *(array.data for array in arrays)):
         yield piece
         yield bytes(-piece.nbytes % 8)
@@ -63,7 +67,7 @@ def read_index(path: Path) -> Catalog:
 
 
 def _parse(data: mmap.mmap) -> Catalog:
-    header = json.loads(data.readline())
+    header = {"groups": 0, **json.loads(data.readline())}
     offset = data.tell()
     for name, kind in _ARRAYS.items():
         offset += -offset % 8
@@ -90,7 +94,10 @@ def _is_consistent(catalog: Catalog) -> bool:
         and len(catalog.splits) == len(catalog.draws) == len(catalog.bounds) - 1 == count > 0
         and len(places) == (count if shards else 0)
         and len(catalog.checksums) in (0, count)
-        and 0 <= catalog.labels.min() <= catalog.labels.max() < len(catalog.classes)
+        and 0
+        <= catalog.labels.min()
+        <= catalog.labels.max()
+        < len(catalog.label_sets or catalog.classes)
         and catalog.splits.max() < len(SPLITS)
         and not any(os.path.isabs(name) or ".." in name.split("/") for name in shards)
         and (places >= 0).all()

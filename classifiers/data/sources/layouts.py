@@ -7,6 +7,7 @@ from classifiers.data.sources.catalog import SPLITS, TEST, TRAIN, Catalog, Catal
 from classifiers.data.sources.folders import add_class_folders, find_splits
 from classifiers.data.sources.listed import add_table, find_tables, table_names
 from classifiers.data.sources.locate import Locator
+from classifiers.data.sources.options import ReadOptions
 from classifiers.data.sources.published import (
     KAGGLE_IMAGES,
     add_flat_split,
@@ -29,7 +30,7 @@ _NOT_TABLES = {
 }
 
 
-def scan(root: str) -> Catalog:
+def scan(root: str, options: ReadOptions) -> Catalog:
     if os.path.isfile(root):
         return _scan_file(root)
     builder = CatalogBuilder(root)

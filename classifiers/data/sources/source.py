@@ -8,6 +8,7 @@ import torch
 from PIL import Image
 from torch.utils.data import Dataset
 
+from classifiers.checkpoint.card import SINGLE_LABEL
 from classifiers.data.images import Picture, open_picture
 from classifiers.data.transforms import Transform
 
@@ -20,7 +21,8 @@ class ImageSource(Dataset):
     """
 
     classes: list[str]
-    labels: np.ndarray
+    labels: np.ndarray  # a class number for each image; for `multi_label`, a row of 0s and 1s
+    task: str = SINGLE_LABEL
     transform: Transform | Callable | None = None
 
     def read(self, index: int) -> bytes:
@@ -37,8 +39,9 @@ class ImageSource(Dataset):
     def __len__(self) -> int:
         return len(self.labels)
 
-    def __getitem__(self, index: int) -> tuple[Any, int]:
-        label, picture, transform = int(self.labels[index]), self.open(index), self.transform
+    def __getitem__(self, index: int) -> tuple[Any, Any]:
+        label, picture, transform = self.labels[index], self.open(index), self.transform
+        label = torch.from_numpy(label.astype(np.int64)) if label.ndim else int(label)
         if isinstance(transform, Transform):
             out = np.empty((3, transform.size, transform.size), np.uint8)
             transform.draw(picture, int(torch.randint(2**62, ())), out)
