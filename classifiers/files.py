@@ -130,13 +130,13 @@ def write_csv(file: IO[str], header: Sequence[str], rows: Iterable[Sequence[obje
 def read_csv(path: Path) -> list[dict[str, str]]:
     """The rows that `write_csv` was given, as text."""
     with open(path, encoding="utf-8", errors="surrogateescape", newline="") as file:
-        return [
-            {
-                key: cell.removeprefix("'") if _is_formula(cell) else cell
-                for key, cell in row.items()
-            }
-            for row in csv.DictReader(file, restval="")
-        ]
+        rows = csv.DictReader(file, restval="")
+        return [{key: cell_text(cell) for key, cell in row.items()} for row in rows]
+
+
+def cell_text(cell: str) -> str:
+    """Without the apostrophe that `write_csv` may have added."""
+    return cell.removeprefix("'") if _is_formula(cell) else cell
 
 
 def _is_formula(cell: object) -> bool:

@@ -46,7 +46,7 @@ _SIGNATURES = {
     rb"|(?:[^\n]+  [^\n]* \d+\.\d%\n)++\Z",
     "report": _PAGE % b"Evaluation report",
     "scored images": rb"path,label,prediction,confidence\r\n",
-    "shard": rb"\d{9}\.cls\0.{251}classifiers\0",
+    "shard": rb"\d{9}\.(cls\0|json).{251}classifiers\0",
     "suspects": rb"path,label,prediction,confidence,label_probability,trained_on\r\n",
 }
 

@@ -13,7 +13,7 @@ from classifiers.audit.duplicates import SIDE, group_duplicates
 from classifiers.data import ImageDataset
 from classifiers.data.images import Crop, open_picture
 from classifiers.data.images.render import render
-from classifiers.data.sources.catalog import SPLITS, TRAIN, VAL
+from classifiers.data.sources.catalog import SPLITS, TRAIN
 from classifiers.data.threaded import map_in_threads
 from classifiers.errors import some_of
 from classifiers.pages import thumbnail, write_page
@@ -27,9 +27,7 @@ class Audit:
     def __init__(self, root: str, workers: int) -> None:
         self.dataset = dataset = ImageDataset(root, "all")
         catalog = dataset.catalog
-        self.splits = (
-            catalog.held_out(dataset.holdout) * VAL if catalog.is_unsplit else catalog.splits
-        )
+        self.splits = dataset.partition.splits(catalog)
         self.sizes = np.zeros((len(dataset), 2), np.int64)
         self._thumbnails = np.zeros((len(dataset), 3, SIDE, SIDE), np.uint8)
         self._digests = np.zeros(len(dataset), np.uint64)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from omegaconf import OmegaConf
 
 from classifiers.config import load_config
-from classifiers.data.sources.dataset import open_catalog
+from classifiers.data.sources.opening import open_catalog
 
 
 def files_read(

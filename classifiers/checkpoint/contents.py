@@ -25,7 +25,14 @@ class ImageSample(NamedTuple):
 
 @dataclass(frozen=True)
 class DatasetRecord:
-    """What a run trained on. The fields from `root` on are known only for an `ImageDataset`."""
+    """What a run trained on. The fields from `root` on are known only for an `ImageDataset`.
+
+    Attributes:
+        keys: its `stated` keys, which read the root and make groups and folds.
+        corrections: the label that each corrected image had, as in their CSV, by its name.
+        names: hashes of the names of the images that were trained on, where `split` and `holdout`
+            do not say it all. They stay true when the data changes, and its folds with it.
+    """
 
     size: int | None = None
     fingerprint: str | None = None  # of the split's names, labels and file sizes
@@ -34,6 +41,14 @@ class DatasetRecord:
     holdout: float = 0.0
     catalog: str | None = None  # the fingerprint of the names and labels in all of the root
     samples: list[ImageSample] = field(default_factory=list)
+    keys: dict[str, Any] | None = None
+    corrections: dict[str, str] | None = None
+    names: str | None = None
+
+    @property
+    def format_version(self) -> int:
+        """Release 0.1 would work out the split from `holdout` alone."""
+        return 1 if self.names is None else 2
 
 
 @dataclass(frozen=True)

@@ -94,6 +94,11 @@ def add_overwrite_argument(parser: argparse.ArgumentParser, what: str = "") -> N
     parser.add_argument("--overwrite", action="store_true", help=f"replace {what}")
 
 
+def add_dataset_keys(parser: argparse.ArgumentParser) -> None:
+    text = "the dataset's keys, such as label_column=1 or corrections=FILE"
+    parser.add_argument("keys", nargs="*", metavar="KEY=VALUE", help=text)
+
+
 def positive(text: str) -> int:
     """An argument type."""
     if not text.isdecimal() or int(text) < 1:

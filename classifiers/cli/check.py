@@ -26,7 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from classifiers.audit import Audit
-    from classifiers.data.sources.dataset import ImageDataset, scanning_once
+    from classifiers.data.sources.dataset import ImageDataset
+    from classifiers.data.sources.opening import scanning_once
     from classifiers.device import default_workers
     from classifiers.files import write_json
     from classifiers.logs import log_to_console

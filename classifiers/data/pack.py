@@ -11,7 +11,7 @@ import tarfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 from PIL import Image
@@ -43,10 +43,17 @@ def pack_dataset(
     shard_bytes: int = 1 << 30,
     workers: int = 1,
     overwrite: bool = False,
+    **keys: Any,
 ) -> Catalog:
-    """Unreadable images go in as they are, so that the pack counts them as the source does."""
-    dataset, folder = ImageDataset(source, "all"), Path(target).expanduser()
+    """`keys` are those of `ImageDataset`.
+
+    Unreadable images go in as they are, so that the pack counts them as the source does. An image
+    that corrections leave out keeps only its row in the index, so that no other changes its split.
+    """
+    dataset, folder = ImageDataset(source, "all", **keys), Path(target).expanduser()
     catalog = dataset.catalog
+    if unused := [key for key in ("holdout", "folds", "fold") if keys.get(key) is not None]:
+        logger.warning(f"A pack does not hold {' or '.join(unused)}. Give that when you train.")
     require(
         not dataset.surrounds(folder),
         f"{folder} is inside the dataset, and would pass for a class. Choose another place.",
@@ -59,10 +66,10 @@ def pack_dataset(
         f"{folder} already exists. Choose a new or empty folder, or add --overwrite.",
     )
     old_files = pack_files(folder)
-    claim(dict.fromkeys(old_files, "shard"), overwrite, catalog.sources(), catalog.image_files())
+    claim(dict.fromkeys(old_files, "shard"), overwrite, dataset.sources(), catalog.image_files())
     # Shuffled within each split, for readers that stream the shards.
-    order = np.lexsort((scramble(np.arange(len(catalog))), catalog.splits)).tolist()
-    places, checksums = np.zeros((len(order), 3), np.int64), np.zeros(len(order), np.uint32)
+    order = np.lexsort((scramble(np.arange(len(dataset))), catalog.splits[dataset.rows])).tolist()
+    places, checksums = np.zeros((len(catalog), 3), np.int64), np.zeros(len(catalog), np.uint32)
 
     def encode(position: int) -> tuple[bytes, str | None]:
         return _encode(dataset, order[position], short_side, raw, quality)
@@ -70,17 +77,16 @@ def pack_dataset(
     with explain_write_errors(folder), _staging(folder) as staging:
         with contextlib.closing(_Shards(staging, shard_bytes)) as shards:
             encoded = zip(order, map_in_threads(encode, len(order), workers))
-            for row, (data, fault) in tqdm(
+            for index, (data, fault) in tqdm(
                 encoded, "packing", len(order), leave=False, unit=" images"
             ):
-                name, label = os.fsdecode(catalog.name(row)), int(dataset.labels[row])
+                name = os.fsdecode(catalog.name(row := dataset.rows.item(index)))
                 if fault:
-                    logger.warning(f"Unreadable image {dataset.path(row)}: {fault}")
+                    logger.warning(f"Unreadable image {dataset.path(index)}: {fault}")
                 suffix = _SUFFIXES.get(data[:2]) or Path(name).suffix[1:].lower() or "img"
                 shards.begin_sample("all" if catalog.is_unsplit else SPLITS[catalog.splits[row]])
-                facts = {"path": name, "class": dataset.classes[label]}
-                shards.add(f"{row:09d}.cls", b"%d" % label)
-                shards.add(f"{row:09d}.json", json.dumps(facts).encode())
+                for part, content in _label_members(dataset, index, name).items():
+                    shards.add(f"{row:09d}.{part}", content)
                 places[row] = shards.add(f"{row:09d}.{'bad' if fault else suffix}", data)
                 checksums[row] = zlib.crc32(data)
         form = "a raw pack" if raw else "a pack"
@@ -104,13 +110,24 @@ def pack_dataset(
     return packed
 
 
+def _label_members(dataset: ImageDataset, index: int, name: str) -> dict[str, bytes]:
+    """By suffix. `.cls` is one class number, so several labels have none."""
+    label = dataset.labels[index]
+    if label.ndim:
+        classes = [dataset.classes[number] for number in np.flatnonzero(label)]
+        facts = {"path": name, "classes": classes, "targets": label.tolist()}
+        return {"json": json.dumps(facts).encode()}
+    facts = {"path": name, "class": dataset.classes[label]}
+    return {"cls": b"%d" % label, "json": json.dumps(facts).encode()}
+
+
 def _encode(
-    dataset: ImageDataset, row: int, short_side: int | None, raw: bool, quality: int
+    dataset: ImageDataset, index: int, short_side: int | None, raw: bool, quality: int
 ) -> tuple[bytes, str | None]:
     """The bytes to store, and why the image is unreadable if it is."""
     data = b""
     try:
-        picture = open_picture(data := dataset.read(row))
+        picture = open_picture(data := dataset.read(index))
         factor = short_side / min(picture.size) if short_side else 1
         if factor >= 1 and not raw:
             return data, None

@@ -8,12 +8,13 @@ import numpy as np
 from omegaconf import DictConfig
 
 from classifiers.checkpoint import DatasetRecord
-from classifiers.config import build, target_of
-from classifiers.config.nodes import calls, fill, parameters_of, verbatim
-from classifiers.data import identity
+from classifiers.config import build
+from classifiers.config.nodes import calls, fill, verbatim
+from classifiers.data import following, identity
 from classifiers.data.labels import Relabelled, classes_of
 from classifiers.data.loader import Loader, TrainLoader, build_data_loader
-from classifiers.data.sources.dataset import DEFAULT_HOLDOUT, ImageDataset
+from classifiers.data.sources.dataset import ImageDataset
+from classifiers.data.sources.partition import DEFAULT_HOLDOUT
 from classifiers.data.transforms import Transform
 from classifiers.device import Device
 from classifiers.errors import require, some_of
@@ -66,6 +67,10 @@ class Split:
             return True
         return self.catalog is not None and not identity.holds_samples(self.dataset, record)
 
+    def continues(self, earlier: DatasetRecord) -> None:
+        """For a resumed run, whose record must keep all that it has trained on."""
+        self.record = identity.with_earlier(self.record, earlier, self.dataset)
+
     def place(self, device: Device) -> None:
         if self._is_ours:
             self.loader.device = device
@@ -82,9 +87,9 @@ class Split:
 
 def inputs_of(*splits: Split | None) -> tuple[list[Any], Iterator[str]]:
     """The tables and shards that they read, and their images: as `outputs.claim` takes them."""
-    catalogs = [split.catalog for split in splits if split and split.catalog]
-    files = [file for catalog in catalogs for file in catalog.sources()]
-    return files, (file for catalog in catalogs for file in catalog.image_files())
+    datasets = [split.dataset for split in splits if split and split.catalog]
+    files = [file for dataset in datasets for file in dataset.sources()]
+    return files, (file for dataset in datasets for file in dataset.catalog.image_files())
 
 
 def length_of(loader: Any) -> int | None:
@@ -94,13 +99,24 @@ def length_of(loader: Any) -> int | None:
         return None
 
 
+def follow_training(test: Any, train: Any, record: DatasetRecord, task: str | None) -> None:
+    """Gives the loader's config `test` the dataset keys of `train`, and those of `record` that
+    read its root. `task` is the model's. `open_training` does this by itself."""
+    if theirs := _dataset_config(test):
+        following.follow_reading(theirs, ours := _dataset_config(train), record, task)
+        if ours:
+            following.follow_division(theirs, ours, record)
+
+
 def open_training(train: Any, test: Any) -> Split:
     """Fills in what the loader's config `train` leaves open, and builds it."""
     require(train is not None, "The config has no dataloader.train.")
     ours, theirs = _dataset_config(train), _dataset_config(test)
+    if ours and theirs:
+        follow_training(test, train, DatasetRecord(), following.whole(ours).task)
     if ours and ours.get("holdout") is None:
-        is_used = theirs and _is_same_dataset(_whole(ours), _whole(theirs))
-        if not is_used or _takes_holdout(ours):
+        is_used = theirs and identity.is_same(following.whole(ours), following.whole(theirs))
+        if not is_used or following.takes(ours, "holdout"):
             ours.holdout = DEFAULT_HOLDOUT if is_used else 0.0
     split = Split(build(train))
     if calls(train, build_data_loader):
@@ -134,7 +150,7 @@ def open_validation(
 
 def classes_at(loader: Any) -> list[str] | None:
     """All classes at a loader's root, for weights or a training loader that name none."""
-    return _whole(dataset).classes if (dataset := _dataset_config(loader)) else None
+    return following.whole(dataset).classes if (dataset := _dataset_config(loader)) else None
 
 
 def _dataset_config(loader: Any) -> DictConfig | None:
@@ -142,30 +158,17 @@ def _dataset_config(loader: Any) -> DictConfig | None:
     return dataset if calls(dataset, ImageDataset) else None
 
 
-def _takes_holdout(dataset: DictConfig) -> bool:
-    """A subclass may not."""
-    return bool({"holdout", "**"} & parameters_of(target_of(dataset)).keys())
-
-
-def _whole(dataset: DictConfig) -> ImageDataset:
-    return ImageDataset(dataset.root, "all", download=dataset.get("download", False))
-
-
-def _is_same_dataset(train: ImageDataset, test: ImageDataset) -> bool:
-    place = DatasetRecord(root=train.root, catalog=train.catalog.fingerprint)
-    return identity.is_recorded(test, place)
-
-
 def _choose_split(test: DictConfig, train: DictConfig | None, record: DatasetRecord) -> None:
     """An unsplit root gives its hold-out if it is the training data, and else all of itself."""
-    whole, has_holdout = _whole(test), True
+    whole, has_holdout = following.whole(test), True
     if identity.is_recorded(whole, record):
         fill(test, holdout=record.holdout)
+        following.follow_record(test, record)
     elif train and identity.same_place(train.root, test.root):
         fill(test, holdout=train.get("holdout"))
     else:
         has_holdout = False
-    if _takes_holdout(test):
+    if following.takes(test, "holdout"):
         fill(test, holdout=DEFAULT_HOLDOUT)
     is_whole = whole.catalog.is_unsplit and not (has_holdout and test.get("holdout") != 0)
-    fill(test, split="all" if is_whole else "val")
+    fill(test, split="all" if is_whole and not test.get("folds") else "val")

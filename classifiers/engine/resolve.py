@@ -18,7 +18,7 @@ from classifiers.config.nodes import calls
 from classifiers.data import preprocessing, splits
 from classifiers.data.labels import balancing_weights
 from classifiers.data.scale import Scale, shared_scale
-from classifiers.data.sources.dataset import scanning_once
+from classifiers.data.sources.opening import scanning_once
 from classifiers.data.splits import Split
 from classifiers.device import CPU
 from classifiers.device.distributed import on_main
@@ -67,6 +67,8 @@ def resolve(given: DictConfig, weights: Checkpoint | None = None, resume: bool =
     )  # a dataset that splits itself at random must do so alike on every rank
     train_config, test_config = cfg.dataloader.get("train"), _test_config(cfg)
     train = splits.open_training(train_config, test_config)
+    if run:
+        train.continues(run.dataset)
     classes = train.classes or splits.classes_at(cfg.dataloader.get("test"))
     require(
         classes is None or len(classes) > 1,
@@ -102,6 +104,8 @@ def resolve_evaluation(
     run = weights.run if weights else None
     CPU.seed(run.seed if run else read_options(cfg.train).seed or 0)
     test_config, record = cfg.dataloader.test, run.dataset if run else DatasetRecord()
+    task = weights.card.task if weights and weights.card else None
+    splits.follow_training(test_config, cfg.dataloader.get("train"), record, task)
     classes, outputs = classes_to_score(cfg.model, weights, splits.classes_at(test_config))
     test = splits.open_validation(test_config, cfg.dataloader.get("train"), classes, record)
     card = _resolve_model(cfg, classes, outputs, weights, inherited, None, test)

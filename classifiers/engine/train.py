@@ -9,6 +9,7 @@ from torch import nn
 
 from classifiers.checkpoint import Checkpoint, RunRecord, open_checkpoint
 from classifiers.config import build, read_options
+from classifiers.data.leaks import warn_of_leaks
 from classifiers.data.splits import inputs_of
 from classifiers.device import Precision, ipex
 from classifiers.device.distributed import (
@@ -54,6 +55,7 @@ def do_train(job: Job, should_resume: bool = False, overwrite: bool = False) -> 
         if split:
             split.place(job.device)
             logger.info(f"{title} {split}")
+    on_main(lambda: warn_of_leaks(train.dataset, test and test.dataset))
 
     job.device.seed(cfg.train.seed)
     model = build_model(card, weights, cfg.model, new_classes=not saved, resample=not saved)
@@ -64,6 +66,7 @@ def do_train(job: Job, should_resume: bool = False, overwrite: bool = False) -> 
     )
 
     stored = card.to_dict() | record.to_dict()
+    stored["format_version"] = max(card.format_version, record.dataset.format_version)
     checkpoints = hooks.Checkpoints(store, length, options.checkpointer.period, stored, average)
     tester = evaluation = None
     if test:

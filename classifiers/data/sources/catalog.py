@@ -19,6 +19,7 @@ import numpy as np
 from classifiers.data.labels import class_name
 
 TRAIN, VAL, TEST = range(3)
+LEFT_OUT = -1  # as a corrected label
 SPLITS = ("train", "val", "test")
 _SPLIT_NAMES = {"train": TRAIN, "training": TRAIN, "test": TEST, "testing": TEST}
 _SPLIT_NAMES |= {"val": VAL, "valid": VAL, "validation": VAL, "eval": VAL}
@@ -61,6 +62,8 @@ class Catalog:
     # From a table's group column: a 64-bit hash of each image's group.
     groups: np.ndarray = field(default_factory=lambda: np.empty(0, np.uint64))
     chosen: dict[str, Any] = field(default_factory=dict)  # the `ReadOptions` that were guessed
+    # The labels after corrections, if there are any. The fingerprint and the splits ignore them.
+    corrected: np.ndarray = field(default_factory=lambda: np.empty(0, np.int32))
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -84,20 +87,19 @@ class Catalog:
         """Whether validation images have to be held out from the training images."""
         return not self.splits.any() and "val" not in self.problems
 
-    def held_out(self, share: float) -> np.ndarray:
-        """A mask of about `share` of each class, which adding files does not change.
+    @property
+    def final_labels(self) -> np.ndarray:
+        return self.corrected if len(self.corrected) else self.labels
 
-        Tiny classes excepted: each keeps an image for training, and gives one up if it has three.
-        """
-        mask = self.draws < share * 2**32
-        if share:
-            sizes = np.bincount(self.labels)
-            held = np.bincount(self.labels[mask], minlength=len(sizes))
-            for label in np.flatnonzero((held == sizes) | ((held == 0) & (sizes >= 3))):
-                rows = np.flatnonzero(self.labels == label)
-                draws = self.draws[rows]
-                mask[rows[draws.argmax() if held[label] else draws.argmin()]] = not held[label]
-        return mask
+    def class_names(self, label: int) -> list[str]:
+        """What one of `labels` stands for."""
+        return [self.classes[n] for n in (self.label_sets[label] if self.label_sets else [label])]
+
+
+def name_draw(name: str) -> int:
+    """One of `Catalog.draws`."""
+    key = os.fsencode(class_name(name))
+    return int.from_bytes(hashlib.blake2b(key, digest_size=4).digest(), "big")
 
 
 def group_hash(name: str) -> int:

@@ -1,75 +1,40 @@
 """`ImageDataset`: one split of whatever lies at a root."""
 
-import contextlib
+import dataclasses
 import functools
 import hashlib
 import logging
 import os
-from collections.abc import Callable, Iterator, Sequence
-from contextvars import ContextVar
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from classifiers.checkpoint.card import MULTI_LABEL
 from classifiers.data.images import Picture, read_file
 from classifiers.data.labels import class_name, map_classes
-from classifiers.data.sources.catalog import SPLITS, TEST, TRAIN, VAL, Catalog, split_named
-from classifiers.data.sources.index_cache import cached_scan
+from classifiers.data.sources.catalog import LEFT_OUT, TRAIN
+from classifiers.data.sources.corrections import Corrections, apply_corrections, read_corrections
 from classifiers.data.sources.memory_cache import MemoryCache
+from classifiers.data.sources.opening import open_catalog, resolve_root
 from classifiers.data.sources.options import ReadOptions
-from classifiers.data.sources.published import download_food101, is_food101
+from classifiers.data.sources.partition import DEFAULT_HOLDOUT, Partition
 from classifiers.data.sources.shards import ShardReader
 from classifiers.data.sources.source import ImageSource
 from classifiers.data.transforms import Transform
-from classifiers.device.distributed import on_main
-from classifiers.errors import UserError, require
+from classifiers.errors import require
 
 logger = logging.getLogger(__name__)
-DEFAULT_HOLDOUT = 0.2
+READING_KEYS = tuple(field.name for field in dataclasses.fields(ReadOptions))
 _SIZES_IN_FINGERPRINT = 4096
-_opened: ContextVar[dict[tuple[str, ReadOptions], Catalog] | None] = ContextVar(
-    "opened", default=None
-)
 
 
-def resolve_root(root: str | os.PathLike[str]) -> str:
-    return os.path.abspath(os.path.expanduser(root))
-
-
-@contextlib.contextmanager
-def scanning_once() -> Iterator[None]:
-    """Within it each root is scanned once, so that all of its splits come from one listing."""
-    token = _opened.set({})
-    try:
-        yield
-    finally:
-        _opened.reset(token)
-
-
-def open_catalog(
-    root: str | os.PathLike[str], download: bool = False, options: ReadOptions | None = None
-) -> Catalog:
-    options = options or ReadOptions()
-    path, opened = resolve_root(root), _opened.get()
-    if opened and (path, options) in opened:
-        return opened[path, options]
-    if download:
-        on_main(lambda: None if is_food101(path) else download_food101(path))
-    fetch = (
-        " dataloader.train.dataset.download=true fetches it." if path.endswith("food-101") else ""
-    )
-    require(
-        os.path.exists(path),
-        f"There is no dataset at {path}. To train, set dataloader.train.dataset.root=PATH, or "
-        f"DETECTRON2_DATASETS to the folder that holds your datasets.{fetch}",
-    )
-    catalog = cached_scan(path, options)
-    for warning in catalog.warnings:
-        _warn_once(warning)
-    if opened is not None:
-        opened[path, options] = catalog
-    return catalog
+def read_options(**keys: Any) -> ReadOptions:
+    """From `READING_KEYS` as a config has them."""
+    if not isinstance(keys.get("label_column"), str | int | None):
+        keys["label_column"] = tuple(keys["label_column"])
+    return ReadOptions(**{key: value for key, value in keys.items() if value is not None})
 
 
 @functools.lru_cache(64)
@@ -88,6 +53,15 @@ class ImageDataset(ImageSource):
         holdout: the share of an unsplit root that is kept for validation. By default, 0.2.
         download: fetch Food-101 into `root` if it is not there.
         cache_mb: keep decoded images in memory, up to this many megabytes in each process.
+        group_pattern: a regular expression that finds an image's group in its path.
+        folds, fold: `val` is part `fold` (by default 0) of the training images; `train`, the rest.
+        corrections: a CSV of `path,label`. An empty label leaves the image out.
+
+    The other keys say how the root is read. docs/data.md describes them all.
+
+    Attributes:
+        rows: each image's row in `catalog`.
+        stated: the keys that were given, of those that read the root and make groups and folds.
     """
 
     def __init__(
@@ -100,7 +74,7 @@ class ImageDataset(ImageSource):
         download: bool = False,
         cache_mb: float = 0,
         *,
-        layout: str = "auto",
+        layout: str | None = "auto",
         label_pattern: str | None = None,
         path_column: str | int | None = None,
         label_column: str | int | Sequence[str | int] | None = None,
@@ -109,56 +83,86 @@ class ImageDataset(ImageSource):
         multi_label: bool | None = None,
         label_separator: str | None = None,
         encoding: str | None = None,
+        group_pattern: str | None = None,
+        folds: int | None = None,
+        fold: int | None = None,
+        corrections: str | os.PathLike[str] | Corrections | None = None,
     ) -> None:
         self.root, self.transform = resolve_root(root), transform
         self.holdout = DEFAULT_HOLDOUT if holdout is None else holdout
-        require(0 <= self.holdout < 1, f"holdout is a share, from 0 to below 1, not {holdout}.")
-        is_one = label_column is None or isinstance(label_column, str | int)
-        columns: Any = (
-            path_column,
-            label_column if is_one else tuple(label_column),
-            split_column,
-            group_column,
-        )  # type: ignore[arg-type]
-        self.options = ReadOptions(
-            layout, label_pattern, *columns, multi_label, label_separator, encoding
-        )  # type: ignore
-        self.catalog = catalog = open_catalog(root, download, self.options)
-        self.split, mask = select_split(catalog, split or "val", self.holdout)
+        self.partition = Partition(self.holdout, folds, 0 if folds and fold is None else fold)
+        self.options = read_options(
+            layout=layout,
+            label_pattern=label_pattern,
+            path_column=path_column,
+            label_column=label_column,
+            split_column=split_column,
+            group_column=group_column,
+            multi_label=multi_label,
+            label_separator=label_separator,
+            encoding=encoding,
+        )
+        keys = {k: v for k, v in vars(self.options).items() if v != getattr(ReadOptions, k)}
+        keys |= {"group_pattern": group_pattern, "folds": folds, "fold": self.partition.fold}
+        self.stated = {key: value for key, value in keys.items() if value is not None}
+
+        self.corrections = read_corrections(corrections or Corrections([]))
+        catalog = open_catalog(root, download, self.options, group_pattern)
+        for warning in catalog.warnings:
+            _warn_once(warning)
+        if multi_label and catalog.label_sets is None:  # such as class folders, or their pack
+            sets = [[label] for label in range(len(catalog.classes))]
+            catalog = dataclasses.replace(catalog, label_sets=sets)
+        self.catalog = catalog = apply_corrections(catalog, self.corrections)
+        self.split, mask = self.partition.select(catalog, split or "val")
+        if len(catalog.corrected):
+            mask &= catalog.corrected != LEFT_OUT
+            require(mask.any(), f"The corrections leave no images in {self.root} ({self.split}).")
         self.rows = np.flatnonzero(mask).astype(np.int32)
-        labels = catalog.labels[self.rows]
-        if (sets := catalog.label_sets) is None:
-            if classes is None:
-                trained = catalog.labels[catalog.splits == TRAIN]
-                own = labels if self.split == "all" or not len(trained) else trained
-                classes = [catalog.classes[label] for label in _distinct(own)]
-            self.classes = [class_name(str(name)) for name in classes]
-            self.labels = map_classes(catalog.classes, self.classes, _distinct(labels))[labels]
-        else:
-            self.task = MULTI_LABEL
-            self.classes = [class_name(str(name)) for name in classes or catalog.classes]
-            used = sorted({label for n in _distinct(labels) for label in sets[n]})
-            positions = map_classes(catalog.classes, self.classes, used)
-            rows = np.zeros((len(sets), len(self.classes)), np.uint8)
-            for n in _distinct(labels):
-                rows[n, positions[sets[n]]] = 1
-            self.labels = rows[labels]
+        self._number_labels(classes)
         self._base = os.fsencode(os.path.join(catalog.base, ""))
         self._shards = ShardReader(catalog) if catalog.shards else None
         self.cache = MemoryCache(int(cache_mb * 1e6)) if cache_mb > 0 else None
 
+    def _number_labels(self, classes: Sequence[str] | None) -> None:
+        catalog, labels = self.catalog, self.catalog.final_labels[self.rows]
+        sets, used = catalog.label_sets, _distinct(labels)
+        if classes is None and sets is None:
+            trained = catalog.final_labels[catalog.splits == TRAIN]
+            trained = trained[trained != LEFT_OUT] if len(catalog.corrected) else trained
+            own = used if self.split == "all" or not len(trained) else _distinct(trained)
+            classes = [catalog.classes[label] for label in own]
+        names = catalog.classes if classes is None else classes
+        self.classes = [class_name(str(name)) for name in names]
+        if sets is None:
+            self.labels = map_classes(catalog.classes, self.classes, used)[labels]
+            return
+        present = sorted({label for number in used for label in sets[number]})
+        positions = map_classes(catalog.classes, self.classes, present)
+        table = np.zeros((len(sets), len(self.classes)), np.uint8)
+        for number in used:
+            table[number, positions[sets[number]]] = 1
+        self.task, self.labels = MULTI_LABEL, table[labels]
+
     def __str__(self) -> str:
+        catalog, partition = self.catalog, self.partition
         part = "all of it" if self.split == "all" else f"split {self.split}"
-        if self.catalog.is_unsplit and self.split != "all":
-            part = (
-                f"{'the' if self.split != 'train' else 'all but the'} {self.holdout:.0%} hold-out"
-            )
-            part = part if self.holdout else "all of it"
+        if partition.divides(catalog) and self.split in ("train", "val"):
+            part = f"{'all but ' if self.split == 'train' else ''}{partition.describe(catalog)}"
+            part = part if self.holdout or partition.folds else "all of it"
+        if len(catalog.corrected):
+            left_out = np.count_nonzero(catalog.corrected == LEFT_OUT)
+            relabelled = np.count_nonzero(catalog.corrected != catalog.labels) - left_out
+            part += f"; corrections relabel {relabelled:,} and leave out {left_out:,}"
         if self.task == MULTI_LABEL:
             counts = f"{len(self):,} images with any of {len(self.classes):,} labels"
         else:
             counts = f"{len(self):,} images in {len(_distinct(self.labels)):,} classes"
-        return f"{counts} from {self.root} ({self.catalog.layout}; {part})"
+        return f"{counts} from {self.root} ({catalog.layout}; {part})"
+
+    def sources(self) -> list[str]:
+        """The folders, tables, shards and corrections that it reads."""
+        return [*self.catalog.sources(), *filter(None, [self.corrections.file])]
 
     def path(self, index: int) -> str:
         return self.catalog.path(self.rows[index])
@@ -207,27 +211,3 @@ class ImageDataset(ImageSource):
 
 def _distinct(labels: np.ndarray) -> list[int]:
     return np.flatnonzero(np.bincount(labels)).tolist()
-
-
-def select_split(catalog: Catalog, name: str, holdout: float) -> tuple[str, np.ndarray]:
-    """The split that `name` stands for in this catalog, and a mask of its images."""
-    if name == "all":
-        return name, np.ones(len(catalog), bool)
-    wanted = split_named(name)
-    if wanted is None:
-        raise UserError(f"split must be train, val, test or all, not {name!r}.")
-    if SPLITS[wanted] in catalog.problems:
-        raise UserError(catalog.problems[SPLITS[wanted]])
-    if catalog.is_unsplit:
-        held = catalog.held_out(holdout)
-        require(
-            wanted == TRAIN or held.any(),
-            f"{catalog.base} has no validation split, and a hold-out of {holdout:.0%} of its "
-            f"{len(catalog)} images is empty. Add images, raise dataloader.train.dataset.holdout, "
-            "or set dataloader.test.dataset.root.",
-        )
-        return ("train", ~held) if wanted == TRAIN else ("val", held)
-    for split in [wanted] if wanted == TRAIN else [wanted, VAL, TEST]:
-        if (mask := catalog.splits == split).any():
-            return SPLITS[split], mask
-    raise UserError(catalog.problems.get("val") or f"{catalog.base} has no {name} split.")

@@ -14,7 +14,8 @@ from classifiers.data.images import Picture, open_picture, read_file
 from classifiers.data.images.general import decode, pixels_of
 from classifiers.data.images.jpeg import ORIENTATION_TAG
 from classifiers.data.images.picture import DecodedPicture
-from classifiers.data.sources.dataset import ImageDataset, resolve_root
+from classifiers.data.sources.dataset import ImageDataset
+from classifiers.data.sources.opening import resolve_root
 from classifiers.data.sources.shards import open_pack
 from classifiers.data.sources.source import ImageSource
 from classifiers.data.sources.walk import find_images

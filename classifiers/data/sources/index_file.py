@@ -14,15 +14,15 @@ from pathlib import Path
 
 import numpy as np
 
-from classifiers.data.sources.catalog import SPLITS, Catalog
+from classifiers.data.sources.catalog import LEFT_OUT, SPLITS, Catalog
 from classifiers.errors import UserError
 from classifiers.files import atomic_write
 
 FORMAT_VERSION = 2  # adds `_ADDED`. A catalog that needs none of them is written as format 1
-_ADDED = ("label_sets", "groups", "chosen")
+_ADDED = ("label_sets", "groups", "chosen", "corrected")
 _MAGIC = b"classifiers index, format "
 _ARRAYS = {"names": "u1", "bounds": "<i8", "labels": "<i4", "splits": "u1", "draws": "<u4"}
-_ARRAYS |= {"places": "<i8", "checksums": "<u4", "groups": "<u8"}
+_ARRAYS |= {"places": "<i8", "checksums": "<u4", "groups": "<u8", "corrected": "<i4"}
 
 
 class BadIndex(UserError):
@@ -40,7 +40,7 @@ def write_index(path: Path, catalog: Catalog) -> None:
 
 def _pieces(catalog: Catalog) -> Iterator[bytes | memoryview]:
     header = {field.name: getattr(catalog, field.name) for field in dataclasses.fields(catalog)}
-    version = 2 if catalog.label_sets or len(catalog.groups) or catalog.chosen else 1
+    version = 2 if any(header[key] is not None and len(header[key]) for key in _ADDED) else 1
     header = {key: value for key, value in header.items() if version > 1 or key not in _ADDED}
     kinds = {name: kind for name, kind in _ARRAYS.items() if name in header}
     arrays = [np.ascontiguousarray(header[name], kind).ravel() for name, kind in kinds.items()]
@@ -67,7 +67,7 @@ def read_index(path: Path) -> Catalog:
 
 
 def _parse(data: mmap.mmap) -> Catalog:
-    header = {"groups": 0, **json.loads(data.readline())}
+    header = {"groups": 0, "corrected": 0, **json.loads(data.readline())}
     offset = data.tell()
     for name, kind in _ARRAYS.items():
         offset += -offset % 8
@@ -93,13 +93,24 @@ def _is_consistent(catalog: Catalog) -> bool:
         all(isinstance(text, str) for text in texts)
         and len(catalog.splits) == len(catalog.draws) == len(catalog.bounds) - 1 == count > 0
         and len(places) == (count if shards else 0)
-        and len(catalog.checksums) in (0, count)
-        and 0
-        <= catalog.labels.min()
-        <= catalog.labels.max()
-        < len(catalog.label_sets or catalog.classes)
+        and {len(catalog.checksums), len(catalog.groups), len(catalog.corrected)} <= {0, count}
+        and isinstance(catalog.chosen, dict)
+        and _has_valid_labels(catalog)
         and catalog.splits.max() < len(SPLITS)
         and not any(os.path.isabs(name) or ".." in name.split("/") for name in shards)
         and (places >= 0).all()
         and (places[:, 2] <= sizes[places[:, 0]] - places[:, 1]).all()
     )
+
+
+def _has_valid_labels(catalog: Catalog) -> bool:
+    sets, numbers, final = catalog.label_sets, range(len(catalog.classes)), catalog.final_labels
+    if sets is not None and not (
+        isinstance(sets, list)
+        and all(isinstance(own, list) and own == sorted(set(own)) for own in sets)
+        and all(type(label) is int and label in numbers for own in sets for label in own)
+    ):
+        return False
+    limit = len(numbers if sets is None else sets)
+    is_listed_well = 0 <= catalog.labels.min() <= catalog.labels.max() < limit
+    return bool(is_listed_well and final.min() >= LEFT_OUT and 0 <= final.max() < limit)

@@ -1,0 +1,29 @@
+"""A dataset's keys as `check` and `pack` take them: `label_column=1`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from detectron2.config import LazyCall
+from omegaconf import OmegaConf
+
+from classifiers.config.overrides import apply_overrides
+from classifiers.data.sources import ImageDataset
+from classifiers.errors import require
+
+_PREFIX = "dataloader.train.dataset."  # as messages and training commands spell them
+_NOT_OF_THE_DATA = ("_target_", "root", "split", "transform", "classes", "cache_mb")
+
+
+def parse_keys(overrides: Sequence[str]) -> dict[str, Any]:
+    """Arguments of `ImageDataset`."""
+    bare = [override.removeprefix(_PREFIX) for override in overrides]
+    for override in bare:
+        key = override.partition("=")[0]
+        require(
+            key.partition(".")[0] not in _NOT_OF_THE_DATA,
+            f"{key} has no meaning here: this command takes all of the dataset that it is given.",
+        )
+    keys: Any = OmegaConf.to_container(
+        apply_overrides(LazyCall(ImageDataset)(), bare), resolve=True
+    )
+    return {key: value for key, value in keys.items() if key != "_target_"}
