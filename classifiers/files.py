@@ -12,8 +12,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any
 
-import fasteners
-
 from classifiers.errors import UserError, require
 
 PARTIAL_SUFFIX = ".partial"
@@ -81,6 +79,8 @@ def locked(path: Path, timeout: float | None = None, if_busy: str = "") -> Itera
     The lock dies with its process, and forked workers do not inherit it, as they would `flock`'s.
     Open `path` nowhere else: closing any descriptor of it drops the lock.
     """
+    import fasteners  # not at the top, since `--help` works with nothing installed
+
     lock = fasteners.InterProcessLock(path)
     try:
         with contextlib.suppress(threading.ThreadError):  # a file system without locks

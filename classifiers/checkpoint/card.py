@@ -9,6 +9,7 @@ import yaml
 
 T = TypeVar("T")
 SINGLE_LABEL, MULTI_LABEL = "single_label", "multi_label"
+LABEL_SEPARATOR = ";"  # between an image's labels in one cell of a CSV file
 GEOMETRY = ("image_size", "crop_ratio", "interpolation", "squash")  # keys under `dataloader`
 NORMALIZATION = ("mean", "std")  # keys under `model`
 

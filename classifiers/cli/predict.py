@@ -56,11 +56,12 @@ def run(args: argparse.Namespace) -> None:
         atomic_write(args.output, text=True) if args.output else contextlib.nullcontext(sys.stdout)
     )
     with log_to_console(sys.stderr), target as file:
-        stream = predictor.stream(images, args.top_k or (1 if form == "csv" else 3))
+        top_k = args.top_k or (1 if form == "csv" else 3)
+        stream = predictor.stream(images, top_k)
         results = list(tqdm(stream, total=len(images), leave=False, disable=None, unit=" images"))
         failed = sum(result.error is not None for result in results)
         require(failed < len(results), "None of the inputs is a readable image.")
-        _WRITERS[form](file, results, predictor.weights)
+        _WRITERS[form](file, results, predictor.weights, top_k)
     if args.output or failed:
         where = f" into {args.output}" if args.output else ""
         print(
@@ -69,30 +70,34 @@ def run(args: argparse.Namespace) -> None:
         )
 
 
-def _write_table(file: IO[str], results: list[Prediction], weights: str) -> None:
+def _write_table(file: IO[str], results: list[Prediction], weights: str, top_k: int) -> None:
     good = [result for result in results if result.classes]
     paths = [min(result.path, os.path.relpath(result.path), key=len) for result in good]
     width = max(map(len, paths))
     for path, result in zip(paths, good):
         guesses = (f"{name} {p:.1%}" for name, p in zip(result.classes, result.probabilities))
-        print(f"{path:{width}}  {', '.join(guesses)}", file=file)
+        labels = f"[{result.prediction}]  " if hasattr(result, "labels") else ""
+        print(f"{path:{width}}  {labels}{', '.join(guesses)}", file=file)
 
 
-def _write_csv(file: IO[str], results: list[Prediction], weights: str) -> None:
+def _write_csv(file: IO[str], results: list[Prediction], weights: str, top_k: int) -> None:
     good = [result for result in results if result.classes]
-    ranks = ["", *(f"_{rank}" for rank in range(2, len(good[0].classes) + 1))]
-    header = ["path", *(name + rank for rank in ranks for name in ("prediction", "confidence"))]
-    rows = (
-        [
-            r.path,
-            *(cell for name, p in zip(r.classes, r.probabilities) for cell in (name, f"{p:.6f}")),
-        ]
-        for r in good
+    # With one label an image, the likeliest class is the prediction itself.
+    ranks = range(
+        0 if hasattr(good[0], "labels") and top_k > 1 else 1, min(top_k, len(good[0].classes))
     )
-    write_csv(file, header, rows)
+    suffixes = ["", *(f"_{rank + 1}" for rank in ranks)]
+    header = ["path", *(name + end for end in suffixes for name in ("prediction", "confidence"))]
+
+    def row(result: Prediction) -> list[str | None]:
+        pairs = [(result.prediction, result.confidence)]
+        pairs += [(result.classes[rank], result.probabilities[rank]) for rank in ranks]
+        return [result.path, *(cell for name, p in pairs for cell in (name, f"{p:.6f}"))]
+
+    write_csv(file, header, map(row, good))
 
 
-def _write_json(file: IO[str], results: list[Prediction], weights: str) -> None:
+def _write_json(file: IO[str], results: list[Prediction], weights: str, top_k: int) -> None:
     rows = [
         {"prediction": r.prediction, "confidence": r.confidence, **vars(r), "weights": weights}
         for r in results

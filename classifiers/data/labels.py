@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from torch.utils.data import Dataset, Subset, TensorDataset
 
+from classifiers.checkpoint.card import MULTI_LABEL, SINGLE_LABEL
 from classifiers.data.batch import path_of
 from classifiers.errors import UserError, require, some_of
 
@@ -37,10 +38,25 @@ def labels_of(dataset: Any) -> np.ndarray:
     raise UserError("Balancing classes needs a dataset with `labels` or `targets`.")
 
 
-def balancing_weights(dataset: Any, num_classes: int) -> list[float]:
-    """Inverse to each class's size, and one on average over the images."""
-    counts = np.bincount(labels_of(dataset), minlength=num_classes)
-    return (counts.sum() / np.count_nonzero(counts) / np.maximum(counts, 1)).tolist()
+def task_of(dataset: Any) -> str:
+    if isinstance(dataset, Subset):
+        return task_of(dataset.dataset)
+    return MULTI_LABEL if getattr(dataset, "task", None) == MULTI_LABEL else SINGLE_LABEL
+
+
+def class_sizes(dataset: Any, num_classes: int) -> np.ndarray:
+    labels = labels_of(dataset)
+    return labels.sum(0, float) if labels.ndim == 2 else np.bincount(labels, minlength=num_classes)
+
+
+def rarest_labels(dataset: Any) -> np.ndarray:
+    """One class for each image, to draw it by. Images with no label are a class of their own."""
+    if (labels := labels_of(dataset)).ndim == 1:
+        return labels
+    rarest = np.full(len(labels), labels.shape[1])
+    for label in np.argsort(-labels.sum(0, float), kind="stable"):
+        rarest[labels[:, label] > 0] = label
+    return rarest
 
 
 def fingerprint_of(dataset: Any) -> str:
@@ -71,14 +87,19 @@ class Relabelled(Dataset):
     def __init__(self, dataset: Any, classes: Sequence[str]) -> None:
         names = classes_of(dataset) or []
         self.dataset, self.classes = dataset, list(classes)
+        self.task = task_of(dataset)
         self._mapping = map_classes(names, classes, range(len(names)))
 
     def __len__(self) -> int:
         return len(self.dataset)
 
-    def __getitem__(self, index: int) -> tuple[Any, int]:
+    def __getitem__(self, index: int) -> tuple[Any, Any]:
         image, label = self.dataset[index]
-        return image, int(self._mapping[label])
+        if not np.ndim(label):
+            return image, int(self._mapping[label])
+        row = np.zeros(len(self.classes), np.float32)
+        row[self._mapping] = label
+        return image, row
 
     def path(self, index: int) -> str:
         return path_of(self.dataset, index)

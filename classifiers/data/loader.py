@@ -9,7 +9,7 @@ from torch.utils.data import IterableDataset
 
 from classifiers.data.batch import Batch
 from classifiers.data.hybrid import plan_on_device
-from classifiers.data.labels import labels_of
+from classifiers.data.labels import rarest_labels
 from classifiers.data.sampler import Step, TrainingOrder, evaluation_steps
 from classifiers.data.sources import ImageSource
 from classifiers.data.threaded import BatchPlan, Slots, plan_on_host, prefetch
@@ -182,7 +182,7 @@ def build_data_loader(
     )
     if seed is None or seed < 0:
         seed = gather_all(torch.initial_seed())[0]
-    labels = labels_of(dataset) if balanced else None
+    labels = rarest_labels(dataset) if balanced else None
     order = TrainingOrder(len(dataset), total, seed, repeats, labels)
     return TrainLoader(dataset, order, workers, collate_fn, max_unreadable, pipeline)
 

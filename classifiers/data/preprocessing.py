@@ -22,8 +22,14 @@ _DEFAULTS = Preprocessing(
 )
 
 
-def fill_geometry(dataloader: DictConfig, inherited: Preprocessing) -> None:
-    """Gives the keys that are null the values of the weights, or else the defaults."""
+def fill_geometry(dataloader: DictConfig, inherited: Preprocessing) -> int | None:
+    """Gives the keys that are null the values of the weights, or else the defaults.
+
+    Returns `image_size`, unless that is only the default.
+    """
+    size = (
+        dataloader.get("image_size") or inherited.image_size if "image_size" in dataloader else None
+    )
     for key in GEOMETRY:
         for source in (inherited, _DEFAULTS) if key in dataloader else ():
             fill(dataloader, **{key: getattr(source, key)})
@@ -33,6 +39,7 @@ def fill_geometry(dataloader: DictConfig, inherited: Preprocessing) -> None:
     accepted = parameters_of(target_of(transform)) if calls(transform, EvalTransform) else {}
     if inherited.squash_crop_ratio and {"squash_crop_ratio", "**"} & accepted.keys():
         fill(transform, squash_crop_ratio=inherited.squash_crop_ratio)
+    return size
 
 
 def eval_transform_config(dataloader: DictConfig) -> Any:
@@ -43,13 +50,20 @@ def eval_transform_config(dataloader: DictConfig) -> Any:
 
 
 def read_geometry(
-    dataloader: DictConfig, inherited: Preprocessing, train: Split | None, test: Split | None
+    dataloader: DictConfig,
+    size: int | None,
+    inherited: Preprocessing,
+    train: Split | None,
+    test: Split | None,
 ) -> tuple[Preprocessing, bool]:
-    """What evaluation does to an image, and whether that takes a custom transform."""
+    """What evaluation does to an image, and whether that takes a custom transform.
+
+    `size` is from `fill_geometry`.
+    """
     keys = {key: dataloader.get(key) for key in GEOMETRY}
     transform = test.transform if test else None
     if test is None and train and train.transform:  # what evaluation would have used
-        keys["image_size"] = keys["image_size"] or train.transform.size
+        keys["image_size"] = size or train.transform.size
         transform = eval_transform(dataclasses.replace(inherited, **keys))
     if type(transform) is not EvalTransform:
         return Preprocessing(**keys, squash_crop_ratio=inherited.squash_crop_ratio), True

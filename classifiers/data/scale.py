@@ -11,7 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from PIL import Image
-from torch.utils.data import Subset
+from torch.utils.data import ConcatDataset, Subset
+from torchvision import transforms
+from torchvision.transforms import v2
 
 from classifiers.data.labels import Relabelled
 from classifiers.data.splits import Split
@@ -96,12 +98,12 @@ def _kind(split: Split, probed: Scale | None) -> str:
 
 def _float_scale(dataset: Any) -> Scale | None:
     """None if the dataset gives uint8 images, or has no transform that shows what it gives."""
-    while isinstance(dataset, Subset | Relabelled):
-        dataset = dataset.dataset
+    while isinstance(dataset, Subset | Relabelled | ConcatDataset):
+        dataset = dataset.datasets[0] if isinstance(dataset, ConcatDataset) else dataset.dataset
     transform = getattr(dataset, "transform", None)
     if not callable(transform) or isinstance(transform, Transform):
         return None
-    black, white = _levels(transform, "black"), _levels(transform, "white")
+    black, white = _levels(transform, 0), _levels(transform, 255)
     if black is None or white is None:
         return None
     # Jitter moves white down and black up, and now and then an augmentation inverts them.
@@ -112,14 +114,28 @@ def _float_scale(dataset: Any) -> Scale | None:
     return Scale((0 - low * std).round(6).tolist(), std.round(6).tolist())
 
 
-def _levels(transform: Any, colour: str) -> np.ndarray | None:
+def _kept_flat(transform: Any, image: Any, level: int) -> Any:
+    """Applies `transform`, undoing what its steps do to the colour while it is still in bytes."""
+    if isinstance(transform, transforms.Compose | v2.Compose):
+        for step in transform.transforms:
+            image = _kept_flat(step, image, level)
+        return image
+    image = transform(image)
+    if isinstance(image, Image.Image):
+        return Image.new("RGB", image.size, (level,) * 3).convert(image.mode)
+    return image.clone().fill_(level) if getattr(image, "dtype", None) == torch.uint8 else image
+
+
+def _levels(transform: Any, level: int) -> np.ndarray | None:
     """For each draw, the median of each channel: borders and erased patches do not count."""
     levels = []
     with keep_random_state():
         for seed in range(_DRAWS):
             CPU.seed(seed)
             try:
-                image = torch.as_tensor(transform(Image.new("RGB", (_SIDE, _SIDE), colour)))
+                image = torch.as_tensor(
+                    _kept_flat(transform, Image.new("RGB", (_SIDE, _SIDE), (level,) * 3), level)
+                )
             except Exception:  # the user's own code, which may want another kind of input
                 return None
             if not image.is_floating_point() or image.dim() != 3 or len(image) != 3:

@@ -1,5 +1,5 @@
 """Using a checkpoint: predicting and exporting."""
 
-from classifiers.deploy.predictor import Prediction, Predictor
+from classifiers.deploy.predictor import MultiLabelPrediction, Prediction, Predictor
 
-__all__ = ["Prediction", "Predictor"]
+__all__ = ["MultiLabelPrediction", "Prediction", "Predictor"]

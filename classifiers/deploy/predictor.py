@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from classifiers.checkpoint.card import LABEL_SEPARATOR, SINGLE_LABEL
 from classifiers.data import build_data_loader
 from classifiers.data.sampler import evaluation_steps
 from classifiers.data.sources.files import LooseImages
@@ -34,6 +35,22 @@ class Prediction:
         return self.probabilities[0] if self.probabilities else None
 
 
+@dataclass
+class MultiLabelPrediction(Prediction):
+    """`labels` are the classes that the image has, which may be none. All are among `classes`."""
+
+    labels: list[str] = field(default_factory=list)
+    least_confidence: float | None = None  # among the yeses and the noes
+
+    @property
+    def prediction(self) -> str:
+        return LABEL_SEPARATOR.join(self.labels)
+
+    @property
+    def confidence(self) -> float | None:
+        return self.least_confidence
+
+
 class Predictor:
     """Runs a checkpoint with the preprocessing of its evaluation, in fp32.
 
@@ -44,6 +61,7 @@ class Predictor:
     Attributes:
         classes: the class names, in the order of the logits.
         weights: `live` or `ema`.
+        task: `single_label`, or `multi_label` if it gives `MultiLabelPrediction`s.
     """
 
     def __init__(
@@ -61,7 +79,8 @@ class Predictor:
         self.restored = restore(checkpoint, config_file, overrides, ema)
         self.model = self.device.place(self.restored.model)
         self.classes, self.weights = self.restored.classes, self.restored.weights
-        self._task = task_named(self.restored.card.task)
+        self.task = self.restored.card.task
+        self._task = task_named(self.task)
         self.batch_size, self.num_workers = batch_size, num_workers
 
     def predict(self, inputs: Any, top_k: int = 5) -> list[Prediction]:
@@ -88,9 +107,28 @@ class Predictor:
             if batch.indices:
                 with torch.no_grad():
                     probabilities = self._task.probabilities(self.restored.logits(batch))
-                best = probabilities.sort(descending=True, stable=True)  # ties go as argmax's do
-                rows = zip(best.indices[:, :top_k].tolist(), best.values[:, :top_k].tolist())
-                for index, (labels, values) in zip(batch.indices, rows):
-                    names = list(map(self.restored.name, labels))
-                    done[index] = Prediction(images.path(index), names, values)
+                paths = list(map(images.path, batch.indices))
+                done |= zip(batch.indices, self._predictions(paths, probabilities.cpu(), top_k))
             yield from (done[index] for index in sorted(done))
+
+    def _predictions(
+        self, paths: list[str], probabilities: torch.Tensor, top_k: int
+    ) -> Iterator[Prediction]:
+        best = probabilities.sort(descending=True, stable=True)  # ties go as argmax's do
+        decisions, confidences = (
+            self._task.decisions(probabilities),
+            self._task.confidence(probabilities),
+        )
+        for path, order, values, mask, confidence in zip(
+            paths, best.indices, best.values, decisions, confidences
+        ):
+            labels = list(map(self.restored.name, mask.nonzero()[:, 0].tolist()))
+            count = max(top_k, len(labels))
+            likeliest = (
+                list(map(self.restored.name, order[:count].tolist())),
+                values[:count].tolist(),
+            )
+            if self.task == SINGLE_LABEL:
+                yield Prediction(path, *likeliest)
+            else:
+                yield MultiLabelPrediction(path, *likeliest, None, labels, float(confidence))

@@ -16,7 +16,7 @@ from classifiers.config.nodes import calls
 from classifiers.data import preprocessing
 from classifiers.errors import UserError, require
 from classifiers.modeling import ClassificationNet, build_model
-from classifiers.modeling.config import apply_card, named_config
+from classifiers.modeling.config import apply_card, fit_network, named_config
 
 
 @dataclass
@@ -86,13 +86,14 @@ def _custom_transform(dataloader: DictConfig, card: ModelCard, overrides: Sequen
     for key in GEOMETRY:
         is_overridden = any(text.startswith(f"dataloader.{key}=") for text in overrides)
         if key in dataloader and getattr(card.preprocessing, key) is not None and not is_overridden:
-            dataloader[key] = None
+            dataloader[key] = getattr(card.preprocessing, key)
     preprocessing.fill_geometry(dataloader, card.preprocessing)
     return build(preprocessing.eval_transform_config(dataloader))
 
 
 def _for_prediction(config: Any, card: ModelCard) -> Any:
     apply_card(config, card)
+    fit_network(config, card.preprocessing.image_size)
     if calls(config, ClassificationNet) and "class_weights" in config:
         config.class_weights = None  # `balanced` needs the training data
     if network := named_config(config):

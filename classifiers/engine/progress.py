@@ -16,6 +16,7 @@ _SHOWN = {
     "val_loss": "val loss {:.3f}",
     "accuracy": "top-1 {:.1%}",
     "top5_accuracy": "top-5 {:.1%}",
+    "mean_average_precision": "mAP {:.1%}",
     "images_per_second": "{:,.0f} images/s",
 }
 

@@ -13,10 +13,11 @@ from typing import Any
 from omegaconf import DictConfig, OmegaConf
 
 from classifiers.checkpoint import Checkpoint, DatasetRecord, ModelCard, Preprocessing
+from classifiers.checkpoint.card import MULTI_LABEL
 from classifiers.config import build, read_options, target_of
 from classifiers.config.nodes import calls
 from classifiers.data import preprocessing, splits
-from classifiers.data.labels import balancing_weights
+from classifiers.data.labels import class_sizes, task_of
 from classifiers.data.scale import Scale, shared_scale
 from classifiers.data.sources.dataset import scanning_once
 from classifiers.data.splits import Split
@@ -31,9 +32,11 @@ from classifiers.modeling.config import (
     apply_card,
     classes_to_score,
     describe_network,
+    fit_network,
     inherited_preprocessing,
     named_config,
 )
+from classifiers.modeling.tasks import task_named
 from classifiers.modeling.weights import has_statistics
 from classifiers.solver import parameter_groups
 
@@ -60,7 +63,8 @@ def resolve(given: DictConfig, weights: Checkpoint | None = None, resume: bool =
     seed = run.seed if run else options.seed
     cfg.train.seed = on_main(lambda: secrets.randbits(31)) if seed is None else seed
     inherited = run.inherited if run else inherited_preprocessing(cfg.model, weights)
-    preprocessing.fill_geometry(cfg.dataloader, inherited)
+    size = preprocessing.fill_geometry(cfg.dataloader, inherited)
+    fit_network(cfg.model, size)
 
     CPU.seed(
         cfg.train.seed
@@ -68,8 +72,9 @@ def resolve(given: DictConfig, weights: Checkpoint | None = None, resume: bool =
     train_config, test_config = cfg.dataloader.get("train"), _test_config(cfg)
     train = splits.open_training(train_config, test_config)
     classes = train.classes or splits.classes_at(cfg.dataloader.get("test"))
+    stated_task = cfg.model.get("task") if calls(cfg.model, ClassificationNet) else None
     require(
-        classes is None or len(classes) > 1,
+        classes is None or len(classes) > 1 or _task(stated_task, train) == MULTI_LABEL,
         f"The training data has the one class {(classes or [''])[0]!r}, and needs two or more. "
         "Give a root with one folder for each class, or with a table of labels.",
     )
@@ -77,9 +82,19 @@ def resolve(given: DictConfig, weights: Checkpoint | None = None, resume: bool =
     if test_config is not None:
         test = splits.open_validation(test_config, train_config, classes, train.record)
 
-    card = _resolve_model(cfg, classes, None, weights, inherited, train, test)
-    if calls(cfg.model, ClassificationNet) and cfg.model.get("freeze_batch_norm"):
-        cfg.model.freeze_batch_norm = not run.blank_start if run else _has_statistics(cfg, weights)
+    known, is_custom = preprocessing.read_geometry(cfg.dataloader, size, inherited, train, test)
+    card = ModelCard(
+        tuple(classes or ()) or None, None, known, is_custom, _task(stated_task, train, test)
+    )
+    card = _resolve_model(cfg, card, None, weights, inherited, train, test)
+    if getattr(cfg.model, "freeze_batch_norm", False):
+        cfg.model.freeze_batch_norm = (
+            not run.blank_start if run else _has_statistics(cfg.model, weights)
+        )
+    if options.best_metric.removeprefix("ema_") == "accuracy":  # the default
+        cfg.train.best_metric = options.best_metric.replace(
+            "accuracy", task_named(card.task).best_metric
+        )
     length = run_length(train.loader, options)
     cfg.train.max_iter, cfg.train.epochs = length.max_iter, length.epochs or options.epochs
     _resolve_optimizer(cfg, train.total_batch_size, not run or run.decay_exemptions)
@@ -97,14 +112,20 @@ def resolve_evaluation(
     if weights and weights.card:
         adopt_network(cfg.model, weights.card, keep_network)
     inherited = inherited_preprocessing(cfg.model, weights)
-    preprocessing.fill_geometry(cfg.dataloader, inherited)
+    size = preprocessing.fill_geometry(cfg.dataloader, inherited)
+    fit_network(cfg.model, size)
 
     run = weights.run if weights else None
-    CPU.seed(run.seed if run else read_options(cfg.train).seed or 0)
+    cfg.train.seed = run.seed if run else read_options(cfg.train).seed or 0
+    CPU.seed(cfg.train.seed)
     test_config, record = cfg.dataloader.test, run.dataset if run else DatasetRecord()
     classes, outputs = classes_to_score(cfg.model, weights, splits.classes_at(test_config))
     test = splits.open_validation(test_config, cfg.dataloader.get("train"), classes, record)
-    card = _resolve_model(cfg, classes, outputs, weights, inherited, None, test)
+    stated_task = cfg.model.get("task") if calls(cfg.model, ClassificationNet) else None
+    task = _task(weights.card.task if weights and weights.card else stated_task, test)
+    known, is_custom = preprocessing.read_geometry(cfg.dataloader, size, inherited, None, test)
+    card = ModelCard(tuple(classes or ()) or None, None, known, is_custom, task)
+    card = _resolve_model(cfg, card, outputs, weights, inherited, None, test)
     if changes := preprocessing.differences(card.preprocessing, inherited):
         logger.warning(f"The preprocessing is not that of the weights: {'; '.join(changes)}.")
     OmegaConf.set_readonly(cfg, True)
@@ -120,45 +141,71 @@ def _test_config(cfg: DictConfig) -> Any:
     return cfg.dataloader.get("test") if cfg.dataloader.get("evaluator") is not None else None
 
 
+def _task(stated: str | None, *splits: Split | None) -> str:
+    """One label an image is a case of several, but not the other way round."""
+    found = [task_of(split.dataset) for split in splits if split]
+    task = stated or found[0]
+    require(
+        task == MULTI_LABEL or MULTI_LABEL not in found,
+        "The data has several labels an image, but the model is for one. Train with "
+        "model.task=multi_label, or read the data with multi_label=false.",
+    )
+    return task
+
+
 def _resolve_model(
     cfg: DictConfig,
-    classes: list[str] | None,
+    card: ModelCard,
     outputs: int | None,
     weights: Checkpoint | None,
     inherited: Preprocessing,
     train: Split | None,
     test: Split | None,
 ) -> ModelCard:
-    known, is_custom = preprocessing.read_geometry(cfg.dataloader, inherited, train, test)
+    """Completes `cfg.model`, and gives `card` its normalisation and its network."""
+    if weights and (network := named_config(cfg.model)):
+        network.pretrained = False  # the download would only be overwritten
+    apply_card(cfg.model, card, outputs)
     if calls(cfg.model, ClassificationNet):
         mean, std = cfg.model.get("mean"), cfg.model.get("std")
         own = Normalize(
             inherited.mean if mean is None else mean, inherited.std if std is None else std
         )
         is_stated = mean is not None or std is not None
-        scale = shared_scale(Scale(own.mean, own.std), is_stated, train, test)
-        known = dataclasses.replace(known, mean=scale.mean, std=scale.std)
-        if cfg.model.get("class_weights") == "balanced":
-            cfg.model.class_weights = train and balancing_weights(train.dataset, len(classes or ()))
-        unused = [key for key in ("label_smoothing", "class_weights") if cfg.model.get(key)]
-        if train and unused and cfg.model.get("loss") is not None:
-            logger.warning(
-                f"model.loss is your own, so model.{' and '.join(unused)} has no effect."
-            )
-    if weights and (network := named_config(cfg.model)):
-        network.pretrained = False  # the download would only be overwritten
-    card = ModelCard(tuple(classes) if classes else None, None, known, is_custom)
-    apply_card(cfg.model, card, outputs, cfg.dataloader.get("image_size"))
-    return dataclasses.replace(card, network=describe_network(cfg.model))
+        cfg.model.mean, cfg.model.std = scale = shared_scale(
+            Scale(own.mean, own.std), is_stated, train, test
+        )
+        _resolve_loss(cfg.model, card, train)
+    else:  # what the user's own code makes is known only once it is made
+        CPU.seed(cfg.train.seed)
+        cfg.model = model = build(cfg.model)
+        if not isinstance(model, ClassificationNet):
+            return card
+        scale = Scale(model.normalize.mean, model.normalize.std)
+        shared_scale(scale, True, train, test)
+    known = dataclasses.replace(card.preprocessing, mean=scale.mean, std=scale.std)
+    return dataclasses.replace(card, network=describe_network(cfg.model), preprocessing=known)
 
 
-def _has_statistics(cfg: DictConfig, weights: Checkpoint | None) -> bool:
+def _resolve_loss(model: DictConfig, card: ModelCard, train: Split | None) -> None:
+    if not train:
+        model.pop("class_weights", None)
+        return
+    if model.get("class_weights") == "balanced":
+        counts = class_sizes(train.dataset, len(card.class_names or ()))
+        model.class_weights = task_named(card.task).balancing_weights(counts, len(train.dataset))
+    unused = [key for key in ("label_smoothing", "class_weights") if model.get(key)]
+    if unused and model.get("loss") is not None:
+        logger.warning(f"model.loss is your own, so model.{' and '.join(unused)} has no effect.")
+
+
+def _has_statistics(model: Any, weights: Checkpoint | None) -> bool:
     """Whether BatchNorm starts with any to freeze. A custom network may load its own."""
     if weights:
         return has_statistics(weights.model)
-    if network := named_config(cfg.model):
+    if network := named_config(model):
         return bool(network.get("pretrained"))
-    return has_statistics(build(cfg.model).state_dict())
+    return has_statistics(build(model).state_dict())
 
 
 def _resolve_optimizer(cfg: DictConfig, batch: int | None, decay_exemptions: bool) -> None:

@@ -64,10 +64,10 @@ def check_data(
     run: RunRecord,
     card: ModelCard,
     train: Split,
-    classes: tuple[str, ...] | None,
+    now: ModelCard,
     allow_changed: bool,
 ) -> None:
-    """`run` and `card` are the checkpoint's, and `train` and `classes` this job's."""
+    """`run` and `card` are the checkpoint's, and `train` and `now` this job's."""
     before, after = run.total_batch_size, train.total_batch_size
     require(
         before == after or None in (before, after),
@@ -75,9 +75,12 @@ def check_data(
         f"place in the data. Set dataloader.train.total_batch_size={before} and "
         f"dataloader.train.batch_size=null, {_START_ANEW}.",
     )
-    changed = set(card.class_names or ()) ^ set(classes or ())
     require(
-        card.class_names == classes,
+        card.task == now.task, f"The run is {card.task}, not {now.task}. Undo that, {_START_ANEW}."
+    )
+    changed = set(card.class_names or ()) ^ set(now.class_names or ())
+    require(
+        card.class_names == now.class_names,
         f"The dataset's classes have changed ({some_of(sorted(changed)) or 'their order'}). "
         f"Restore them, {_START_ANEW}.",
     )

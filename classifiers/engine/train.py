@@ -44,9 +44,7 @@ def do_train(job: Job, should_resume: bool = False, overwrite: bool = False) -> 
     run = resolve(job.cfg, weights, resume=bool(saved))
     cfg, card, train, test, length = run.cfg, run.card, run.train, run.test, run.length
     if saved and saved.run and saved.card:
-        resume.check_data(
-            saved.run, saved.card, train, card.class_names, options.allow_changed_data
-        )
+        resume.check_data(saved.run, saved.card, train, card, options.allow_changed_data)
     files, images = inputs_of(train, test)
     files += [job.config_file, None if saved else initial]
     on_main(lambda: folder.claim_for_training(not saved, overwrite, files, images))
@@ -69,7 +67,7 @@ def do_train(job: Job, should_resume: bool = False, overwrite: bool = False) -> 
     if test:
         evaluator = cfg.dataloader.evaluator
         tester = Tester(test, evaluator, card, folder.path, job.test_precision, job.stop.received)
-        ranking = options.best_metric, options.patience, options.lower_is_better
+        ranking = cfg.train.best_metric, options.patience, options.lower_is_better
         evaluation = hooks.Evaluation(tester, checkpoints, options.eval_period, *ranking)
     trainer.register_hooks(
         [

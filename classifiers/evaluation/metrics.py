@@ -1,10 +1,14 @@
 """What `eval.json` says beyond accuracy. Nothing here takes classes x classes of memory."""
 
-from typing import Any
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from classifiers.evaluation.predictions import Predictions
+if TYPE_CHECKING:
+    from classifiers.evaluation.predictions import Scored
 
 CALIBRATION_BINS = 15
 
@@ -16,13 +20,14 @@ def wilson_interval(hits: int, count: int) -> list[float]:
     return [float(end) for end in binomtest(hits, count).proportion_ci(method="wilson")]
 
 
-def per_class(found: Predictions) -> dict[str, dict[str, Any]]:
-    """For each class that occurs or is predicted. As in scikit-learn, 0 / 0 counts as 0."""
-    size = int(max(found.labels.max(), found.predicted.max())) + 1
-    columns = (found.labels, found.predicted[found.predicted >= 0], found.labels[found.correct])
-    counts = zip(*(np.bincount(column, minlength=size).tolist() for column in columns))
+def class_table(name: Callable[[int], str], *columns: np.ndarray) -> dict[str, dict[str, Any]]:
+    """From each class's images, predictions and hits; for those that occur or are predicted.
+
+    As in scikit-learn, 0 / 0 counts as 0.
+    """
+    counts = zip(*(column.tolist() for column in columns))
     return {
-        found.name(label): {
+        name(label): {
             "precision": hits / max(predicted, 1),
             "recall": hits / max(support, 1),
             "f1": 2 * hits / (support + predicted),
@@ -34,18 +39,24 @@ def per_class(found: Predictions) -> dict[str, dict[str, Any]]:
     }
 
 
-def reliability(found: Predictions) -> list[tuple[float, float, int]]:
+def average_precision(truth: np.ndarray, scores: np.ndarray) -> float | None:
+    """The mean, over the true images, of the precision at their score. None if there are none."""
+    scores = np.nan_to_num(scores, nan=-np.inf)
+    if not len(true := np.sort(scores[truth])):
+        return None
+    hits, claims = (len(s) - np.searchsorted(s, true) for s in (true, np.sort(scores)))
+    return float((hits / claims).mean())
+
+
+def reliability(found: Scored) -> list[tuple[float, float, int]]:
     """The mean confidence, the accuracy and the size of each equal-width bin that is not empty."""
-    edges = np.linspace(0, 1, CALIBRATION_BINS + 1)[1:-1]
-    bins = np.searchsorted(edges, found.confidence)
-    masks = (bins == number for number in np.unique(bins))
-    return [
-        (float(found.confidence[m].mean(dtype=float)), float(found.correct[m].mean()), int(m.sum()))
-        for m in masks
-    ]
+    confidence, correct = found.calibration_pairs()
+    bins = np.searchsorted(np.linspace(0, 1, CALIBRATION_BINS + 1)[1:-1], confidence)
+    sums = zip(*(np.bincount(bins, weights).tolist() for weights in (confidence, correct, None)))
+    return [(claimed / size, hits / size, size) for claimed, hits, size in sums if size]
 
 
-def confusions(found: Predictions) -> list[tuple[int, int, int]]:
+def confusions(found: Scored) -> list[tuple[int, int, int]]:
     """The label, the prediction and the count of each pair that occurs, commonest first."""
     pairs, counts = np.unique(
         np.stack([found.labels, found.predicted], 1), axis=0, return_counts=True
@@ -54,11 +65,11 @@ def confusions(found: Predictions) -> list[tuple[int, int, int]]:
     return [(a, b, n) for (a, b), n in zip(pairs[order].tolist(), counts[order].tolist())]
 
 
-def details(found: Predictions) -> dict[str, Any]:
-    gaps = [abs(confidence - accuracy) * size for confidence, accuracy, size in reliability(found)]
+def details(found: Scored) -> dict[str, Any]:
+    confidence, accuracy, sizes = np.array(reliability(found)).T
     return {
-        "accuracy_ci95": wilson_interval(int(found.correct.sum()), len(found)),
-        "calibration_error": sum(gaps) / len(found),
+        f"{found.SHARE_CORRECT}_ci95": wilson_interval(int(found.correct.sum()), len(found)),
+        "calibration_error": float(np.average(abs(confidence - accuracy), weights=sizes)),
         "unreadable": found.unreadable,
-        "per_class": per_class(found),
+        "per_class": found.per_class,
     }

@@ -12,7 +12,7 @@ from classifiers.data import ImageSource
 from classifiers.data.sources.files import LooseImages
 from classifiers.evaluation import charts
 from classifiers.evaluation.metrics import confusions, reliability
-from classifiers.evaluation.predictions import Predictions
+from classifiers.evaluation.predictions import Scored
 from classifiers.files import atomic_write, write_csv
 from classifiers.pages import thumbnail, write_page
 
@@ -23,13 +23,13 @@ def write_report(
     folder: Path,
     results: dict[str, Any],
     metrics: Sequence[dict[str, float]],
-    found: Predictions | None,
+    found: Scored | None,
     dataset: Any,
 ) -> Path:
     """`results` is the content of eval.json, and `metrics` the lines of metrics.json."""
     values: dict[str, Any] = dict(results=results, curves=_curves(metrics), found=found, box=charts)
     if found:
-        ranking = rank_suspects(found)
+        ranking = found.most_disputed()
         _write_suspects(folder / "suspects.csv", found, ranking)
         bins = reliability(found)
         series = {"model": [row[:2] for row in bins], "perfect": [(0.0, 0.0), (1.0, 1.0)]}
@@ -37,7 +37,9 @@ def write_report(
             results["per_class"].items(), key=lambda item: (not item[1]["support"], item[1]["f1"])
         )
         wrong = [row for row in ranking[:_IMAGES_SHOWN] if not found.correct[row]]
-        values |= _confusion(found) | dict(
+        is_single = found.labels.ndim == 1
+        values |= (_confusion(found) if is_single else {}) | dict(
+            is_single=is_single,
             reliability=charts.line_chart("Reliability", "confidence", series, "{:.0%}", unit=True),
             bin_sizes=[size for _, _, size in bins],
             summary=found.summary(),
@@ -63,15 +65,9 @@ def _wordnet() -> Any:
     return {k: v for subset in subsets for k, v in subset.label_descriptions(as_dict=True).items()}
 
 
-def rank_suspects(found: Predictions) -> np.ndarray:
-    """Rows by how much likelier the model finds another class than the label, then by loss."""
-    margin = np.where(found.correct, -1, np.nan_to_num(found.confidence - np.exp(-found.losses)))
-    return np.lexsort((-found.losses, -margin))
-
-
-def _write_suspects(path: Path, found: Predictions, ranking: np.ndarray) -> None:
+def _write_suspects(path: Path, found: Scored, ranking: np.ndarray) -> None:
     header = ["path", "label", "prediction", "confidence", "label_probability", "trained_on"]
-    probability = np.exp(-found.losses)
+    probability = found.label_probability
     rows = (
         (
             *found.row(n),
@@ -95,15 +91,18 @@ def _curves(metrics: Sequence[dict[str, float]]) -> list[charts.Chart]:
     accuracies = series(
         **{"top-1": "accuracy", "top-5": "top5_accuracy", "EMA top-1": "ema_accuracy"}
     )
+    precision = "mean_average_precision"
+    scores = series(mAP=precision, F1="f1_macro", EMA=f"ema_{precision}")
     curves = [
         charts.line_chart("Loss", "iteration", losses, clip=True),
-        charts.line_chart("Validation accuracy", "iteration", accuracies, "{:.0%}"),
+        charts.line_chart("Validation accuracy", "iteration", accuracies, "{:.0%}")
+        or charts.line_chart("Validation scores", "iteration", scores, "{:.0%}"),
         charts.line_chart("Learning rate", "iteration", series(lr="lr")),
     ]
     return [chart for chart in curves if chart]
 
 
-def _confusion(found: Predictions) -> dict[str, Any]:
+def _confusion(found: Scored) -> dict[str, Any]:
     """A matrix for few classes, and the most confused pairs for many."""
     pairs, support = confusions(found), np.bincount(found.labels)
     used = sorted({label for pair in pairs for label in pair[:2]})
@@ -119,7 +118,7 @@ def _confusion(found: Predictions) -> dict[str, Any]:
     return {"matrix": {"columns": list(map(found.name, used)), "rows": rows}}
 
 
-def _mistake(found: Predictions, row: int, dataset: Any) -> dict[str, Any]:
+def _mistake(found: Scored, row: int, dataset: Any) -> dict[str, Any]:
     path, label, prediction, _ = found.row(row)
     if isinstance(dataset, ImageSource):
         picture = thumbnail(dataset, int(found.indices[row]))
@@ -128,8 +127,8 @@ def _mistake(found: Predictions, row: int, dataset: Any) -> dict[str, Any]:
     return {
         "thumbnail": picture,
         "path": path,
-        "label": label,
-        "prediction": prediction,
+        "label": label or "none",
+        "prediction": prediction or "none",
         "confidence": float(found.confidence[row]),
         "trained_on": found.trained_on is not None and found.trained_on[row],
     }

@@ -12,10 +12,10 @@ from classifiers.checkpoint import ModelCard
 from classifiers.config import build
 from classifiers.data.splits import Split
 from classifiers.device import Precision
-from classifiers.evaluation.accuracy import ClassificationAcc
+from classifiers.evaluation.accuracy import RESULTS, ClassificationAcc
 from classifiers.evaluation.loop import evaluate
 from classifiers.evaluation.metrics import details
-from classifiers.evaluation.predictions import Predictions
+from classifiers.evaluation.predictions import Scored
 from classifiers.evaluation.report import write_report
 from classifiers.files import write_json
 
@@ -40,10 +40,11 @@ class Tester:
     ) -> None:
         self.split, self.card, self.folder = split, card, folder
         self._evaluator, self._precision, self._stop_signal = evaluator, precision, stop_signal
-        self._predictions: Predictions | None = None
+        self._predictions: Scored | None = None
         self._written: dict[str, Any] = {}
         first, _ = self._new_evaluator()  # so that a mistake in it shows before training
-        self.score_names = first.SCORES if type(first) is ClassificationAcc else None
+        self._titles = dict(RESULTS[card.task].TITLES)
+        self.score_names = (*self._titles, "loss") if type(first) is ClassificationAcc else ()
         if split.trained_on is not None and split.trained_on.any():
             logger.warning(
                 f"{split.trained_on.sum():,} of the {len(split.trained_on):,} images to score are "
@@ -59,6 +60,7 @@ class Tester:
         ours = [part for part in parts if isinstance(part, ClassificationAcc)]
         for part in ours:
             part.classes = part.classes or list(self.card.class_names or ())
+            part.task = getattr(part, "task", None) or self.card.task
         return evaluator, next(iter(ours), None)
 
     def score(self, model: nn.Module, ema: nn.Module | None = None) -> dict[str, Any]:
@@ -74,7 +76,7 @@ class Tester:
                 f"The test loader gave {len(found):,} images of {expected:,}, so the "
                 "scores are not the dataset's. classifiers.build_data_loader gives each image once."
             )
-        logger.info(f"Evaluation: {_describe(results)}")
+        logger.info(f"Evaluation: {_describe(results, self._titles)}")
         return results
 
     def _score_one(self, model: nn.Module) -> dict[str, Any]:
@@ -86,7 +88,7 @@ class Tester:
 
     def write(self, results: dict[str, Any]) -> None:
         """Writes eval.json and predictions.csv for the latest evaluation. Only rank 0 calls it."""
-        self._written = results | {"dataset": str(self.split)}
+        self._written = results | {"dataset": str(self.split), "task": self.card.task}
         if self.split.catalog is not None:
             self._written["root"] = self.split.catalog.base
         if found := self._predictions:
@@ -103,15 +105,15 @@ class Tester:
         logger.info(f"Report: {write_report(self.folder, self._written, metrics, found, dataset)}")
 
 
-def _describe(results: dict[str, Any]) -> str:
-    if not {"accuracy", "top5_accuracy", "loss", "num_images", "num_unreadable"} <= results.keys():
+def _describe(results: dict[str, Any], titles: dict[str, str]) -> str:
+    if not {*titles, "loss", "num_images", "num_unreadable"} <= results.keys():
         return str(results)
 
     def scores(prefix: str) -> str:
-        top1, top5, loss = (results[prefix + key] for key in ("accuracy", "top5_accuracy", "loss"))
-        return f"top-1 accuracy {top1:.2%}, top-5 {top5:.2%}, loss {loss:.4f}"
+        shares = (f"{title} {results[prefix + key]:.2%}" for key, title in list(titles.items())[:2])
+        return f"{', '.join(shares)}, loss {results[prefix + 'loss']:.4f}"
 
     text = f"{scores('')} on {results['num_images']:,} images"
     if results["num_unreadable"]:
         text += f" ({results['num_unreadable']:,} more are unreadable)"
-    return text + (f"; EMA weights: {scores('ema_')}" if "ema_accuracy" in results else "")
+    return text + (f"; EMA weights: {scores('ema_')}" if "ema_loss" in results else "")

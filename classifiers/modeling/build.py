@@ -9,12 +9,13 @@ from detectron2.config import LazyCall
 from torch import nn
 
 from classifiers.checkpoint import Checkpoint, ModelCard
+from classifiers.checkpoint.card import SINGLE_LABEL
 from classifiers.config import build
 from classifiers.errors import UserError, require
 from classifiers.modeling.classification_net import ClassificationNet
 from classifiers.modeling.config import apply_card
 from classifiers.modeling.networks import build_network
-from classifiers.modeling.providers.generic import trial
+from classifiers.modeling.providers.generic import AUXILIARY, trial
 from classifiers.modeling.weights import load_weights
 
 logger = logging.getLogger(__name__)
@@ -84,7 +85,7 @@ def check_model(
         try:
             with trial(model, training=False):
                 outputs = model((images, None)).shape[1]
-            if training:  # when auxiliary heads run too
+            if training and any(AUXILIARY.search(name) for name, _ in model.named_modules()):
                 with trial(model, training=True):
                     model.model(model.normalize(images.to(model.device)))
         except (RuntimeError, AssertionError) as error:
@@ -99,6 +100,7 @@ def check_model(
     mismatch = f"The network has {outputs} outputs, but there are {classes} classes"
     advice = "Set model.model.num_classes=null to follow the dataset."
     require(outputs >= classes, f"{mismatch}. {advice}")
+    require(outputs == classes or not classes or card.task == SINGLE_LABEL, f"{mismatch}. {advice}")
     if outputs > classes > 0:
         logger.warning(f"{mismatch}, so the others are never predicted. {advice}")
     require(

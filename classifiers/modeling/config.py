@@ -6,9 +6,9 @@ from typing import Any
 from omegaconf import DictConfig, OmegaConf
 
 from classifiers.checkpoint import Checkpoint, ModelCard, Network, Preprocessing
-from classifiers.checkpoint.card import NORMALIZATION
+from classifiers.checkpoint.card import NORMALIZATION, SINGLE_LABEL
 from classifiers.config import build, dump_config, target_of
-from classifiers.config.nodes import calls, fill
+from classifiers.config.nodes import calls, fill, parameters_of
 from classifiers.config.save import LIVE_PREFIX
 from classifiers.errors import UserError, require
 from classifiers.modeling.classification_net import ClassificationNet
@@ -29,21 +29,30 @@ def named_config(config: Any) -> DictConfig | None:
     return inner if calls(inner := _inner_config(config), build_network) else None
 
 
-def apply_card(
-    config: Any, card: ModelCard, outputs: int | None = None, image_size: int | None = None
-) -> None:
-    """Writes in what `card` says. The last two default to its class count and its image size."""
-    inner, named, known = _inner_config(config), named_config(config), card.preprocessing
-    image_size = image_size or known.image_size
-    if inner and (named or "num_classes" in inner):
-        fill(inner, num_classes=outputs or len(card.class_names or ()) or None)
-    if named:
+def fit_network(config: Any, image_size: int | None) -> None:
+    """Builds a named network for this size. None leaves it its own."""
+    if named := named_config(config):
         fill(named, image_size=image_size)
-    if calls(config, ClassificationNet):
-        for key in NORMALIZATION:
-            config[key] = config.get(key) if getattr(known, key) is None else getattr(known, key)
+
+
+def apply_card(config: Any, card: ModelCard, outputs: int | None = None) -> None:
+    """Writes in what `card` says. `outputs` defaults to its class count."""
+    inner, known = _inner_config(config), card.preprocessing
+    if inner and (named_config(config) or "num_classes" in inner):
+        fill(inner, num_classes=outputs or len(card.class_names or ()) or None)
+    if not calls(config, ClassificationNet):
+        return
+    for key in NORMALIZATION:
+        config[key] = config.get(key) if getattr(known, key) is None else getattr(known, key)
     if target_of(config) is ClassificationNet:  # a subclass may not take these
-        fill(config, image_size=image_size, task=card.task)
+        fill(config, image_size=known.image_size)
+        config.task = card.task
+    elif card.task != SINGLE_LABEL:
+        takes_task = {"task", "**"} & parameters_of(target_of(config)).keys()
+        require(
+            takes_task, f"For {card.task} data, your model's class must take and pass on `task`."
+        )
+        config.task = card.task
 
 
 def adopt_network(config: Any, card: ModelCard, keep_name: bool) -> None:

@@ -1,12 +1,16 @@
 """All that follows from the kind of label."""
 
+import logging
 from typing import Protocol
 
+import numpy as np
 import torch
 from torch.nn import functional as F
 
-from classifiers.checkpoint.card import SINGLE_LABEL
+from classifiers.checkpoint.card import MULTI_LABEL, SINGLE_LABEL
 from classifiers.errors import require
+
+logger = logging.getLogger(__name__)
 
 
 class Task(Protocol):
@@ -27,16 +31,36 @@ class Task(Protocol):
     ) -> torch.Tensor:
         """One for each image."""
 
+    def balancing_weights(self, counts: np.ndarray, images: int) -> list[float]:
+        """The `class_weights` for classes with these numbers of images."""
+
     def probabilities(self, logits: torch.Tensor) -> torch.Tensor: ...
+
+    def decisions(self, probabilities: torch.Tensor) -> torch.Tensor:
+        """A mask of the classes that are predicted."""
+
+    def confidence(self, probabilities: torch.Tensor) -> torch.Tensor:
+        """One number for each image."""
 
 
 class SingleLabel:
     """Each image is of one class. A label is its number, or a probability for each class."""
 
     best_metric = "accuracy"
+    _batches_to_check = 10
 
     def targets(self, labels: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
-        return labels if labels.shape == logits.shape else labels.reshape(-1).long()
+        if labels.shape != logits.shape:
+            return labels.reshape(-1).long()
+        if self._batches_to_check:  # only the first few, since it waits for the device
+            self._batches_to_check -= 1
+            if labels.sum(1).max() > 1.5:
+                self._batches_to_check = 0
+                logger.warning(
+                    "Some images have several labels, but the loss is for one label an image. "
+                    "Set model.task=multi_label."
+                )
+        return labels if labels.is_floating_point() else labels.float()
 
     def soft(self, targets: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
         return F.one_hot(targets, logits.shape[1]) if targets.dim() == 1 else targets
@@ -55,10 +79,68 @@ class SingleLabel:
     def probabilities(self, logits: torch.Tensor) -> torch.Tensor:
         return logits.float().softmax(1)
 
+    def balancing_weights(self, counts: np.ndarray, images: int) -> list[float]:
+        """Inverse to each class's size, and one on average over the images."""
+        return (images / np.count_nonzero(counts) / np.maximum(counts, 1)).tolist()
 
-_TASKS: dict[str, Task] = {SINGLE_LABEL: SingleLabel()}
+    def decisions(self, probabilities: torch.Tensor) -> torch.Tensor:
+        return F.one_hot(probabilities.argmax(1), probabilities.shape[1]).bool()
+
+    def confidence(self, probabilities: torch.Tensor) -> torch.Tensor:
+        return probabilities.amax(1)
+
+
+class MultiLabel:
+    """Each class is a yes or a no of its own. A label is a row of 0s and 1s, or one class's number.
+
+    A class's weight is that of its yeses, as `pos_weight` is in PyTorch's binary cross-entropy.
+    """
+
+    best_metric = "mean_average_precision"
+
+    def targets(self, labels: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
+        if labels.shape == logits.shape:
+            return labels.float()
+        require(
+            labels.numel() == len(logits),
+            f"The labels are {tuple(labels.shape)}, but the logits {tuple(logits.shape)}. "
+            "Set model.model.num_classes to the number of labels.",
+        )
+        return F.one_hot(labels.reshape(-1).long(), logits.shape[1]).float()
+
+    def soft(self, targets: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
+        return targets
+
+    def losses(
+        self,
+        logits: torch.Tensor,
+        targets: torch.Tensor,
+        class_weights: torch.Tensor | None = None,
+        smoothing: float = 0.0,
+    ) -> torch.Tensor:
+        targets = targets * (1 - smoothing) + smoothing / 2
+        return F.binary_cross_entropy_with_logits(
+            logits, targets, reduction="none", pos_weight=class_weights
+        ).mean(1)
+
+    def probabilities(self, logits: torch.Tensor) -> torch.Tensor:
+        return logits.float().sigmoid()
+
+    def balancing_weights(self, counts: np.ndarray, images: int) -> list[float]:
+        """A class's yeses weigh as much as its noes."""
+        return (np.maximum(images - counts, 1) / np.where(counts, counts, images)).tolist()
+
+    def decisions(self, probabilities: torch.Tensor) -> torch.Tensor:
+        return probabilities > 0.5
+
+    def confidence(self, probabilities: torch.Tensor) -> torch.Tensor:
+        """That of the least certain yes or no."""
+        return torch.maximum(probabilities, 1 - probabilities).amin(1)
+
+
+_TASKS: dict[str, type[Task]] = {SINGLE_LABEL: SingleLabel, MULTI_LABEL: MultiLabel}
 
 
 def task_named(name: str) -> Task:
     require(name in _TASKS, f"task must be {' or '.join(_TASKS)}, not {name!r}.")
-    return _TASKS[name]
+    return _TASKS[name]()

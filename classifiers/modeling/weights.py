@@ -77,18 +77,11 @@ def load_weights(
     ):
         given |= _resampled(model, given, keys)
     given = {key: w for key, w in given.items() if key in wanted or not _SPARE.search(key)}
+    note = "" if head == "keep" else _replace_head(model, given, head == "new", known_rows or {})
     for key, own in wanted.items():
         is_new_loss = head != "keep" and key.startswith("custom_loss.")
         if is_new_loss or (_OPTIONAL.search(key) and not fits(key)):
             given[key] = own
-
-    prefixes = () if head == "keep" else tuple(f"{name}." for name in head_names(model))
-    in_head = [key for key in wanted if key.startswith(prefixes)]
-    note = ""
-    if in_head and (head == "new" or not all(map(fits, in_head))):
-        given |= {key: _new_head(wanted[key], given.get(key), known_rows) for key in in_head}
-        note = f", with the head replaced by a new one for {len(wanted[in_head[-1]])} classes"
-        note += f" that keeps the {len(known_rows)} it knew" if known_rows else ""
     faults = {
         "missing": [key for key in wanted if key not in given],
         "unexpected": [key for key in given if key not in wanted],
@@ -143,11 +136,30 @@ def _resampled(model: nn.Module, given: Weights, keys: list[str]) -> dict[str, t
     return resampled
 
 
-def _new_head(
-    fresh: torch.Tensor, old: torch.Tensor | None, known_rows: Mapping[int, int] | None
-) -> torch.Tensor:
-    """A new class starts as the mean of the old ones, so it takes no image from them at first."""
-    if not known_rows or old is None or not old.dim() or old.shape[1:] != fresh.shape[1:]:
-        return fresh
-    rows = [old[known_rows[n]] if n in known_rows else old.mean(0) for n in range(len(fresh))]
-    return torch.stack(rows)
+def _replace_head(
+    model: nn.Module, given: dict[str, torch.Tensor], always: bool, known_rows: Mapping[int, int]
+) -> str:
+    """Gives `given` a head for the model's classes if it needs one, and says so."""
+    # Of a head with several layers, only the last has a row for each class.
+    last = (f"{n}.{['', *weight_layers(model.get_submodule(n))][-1]}" for n in head_names(model))
+    prefixes = tuple(f"{name.rstrip('.')}." for name in last)
+    fresh = {key: w for key, w in model.state_dict().items() if key.startswith(prefixes)}
+    main = {key: w for key, w in fresh.items() if not AUXILIARY.search(key)}
+    fits = all(key in given and given[key].shape == w.shape for key, w in main.items())
+    if not main or (fits and not always):
+        return ""
+    for key, weight in fresh.items():
+        old, given[key] = given.get(key), weight
+        if (
+            known_rows
+            and old is not None
+            and old.dim()
+            and old.shape[1:] == weight.shape[1:]
+            and len(old) > max(known_rows.values())
+        ):
+            # A new class starts as the mean of the old ones, so at first it wins no image.
+            given[key] = old.mean(0).expand_as(weight).clone()
+            given[key][list(known_rows)] = old[list(known_rows.values())]
+    classes = max(len(weight) for weight in main.values() if weight.dim())
+    kept = f" that keeps the {len(known_rows)} it knew" if known_rows else ""
+    return f", with the head replaced by a new one for {classes} classes{kept}"

@@ -73,7 +73,7 @@ def test_evaluation_takes_the_scale_of_the_training_transform(own, steps, mean, 
 
 
 def test_augmentation_does_not_pass_for_another_scale(own):
-    steps = "T.ColorJitter(0.4, 0.4, 0.4), T.RandAugment(), T.RandomRotation(30), *_floats"
+    steps = "T.ColorJitter((0.5, 0.9), 0.4), T.Pad(400), T.RandAugment(), T.RandomRotation(30), *_floats"
     steps += ", T.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225]), T.RandomErasing()"
     run = own(transform("train", f"[{steps}]")).train("train.max_iter=1")
     assert "scale" not in run.output
@@ -238,3 +238,20 @@ def test_an_opened_jpeg_gives_the_result_of_its_file(trained, tmp_path):
     moved.load()
     shutil.move(file, elsewhere := tmp_path / "elsewhere.jpg")
     assert predictor(moved)[0].probabilities == predictor(read_image(elsewhere))[0].probabilities
+
+
+def test_a_model_that_the_users_function_makes(own):
+    make = "model = L(lambda: _demo_net(tiny_net(), 0.5, 0.5, freeze_batch_norm=True))()"
+    lines = "from classifiers import ClassificationNet as _demo_net", make
+    content = own(*lines).train().checkpoint()
+    assert content["preprocessing"]["mean"] == [0.5] * 3
+    assert content["model"]["model.1.running_mean"].any()
+    assert "PILToTensor" in own(*lines, transform("train", "_floats"), name="floats").refused()
+
+
+def test_without_evaluation_the_card_has_the_training_size(own):
+    run = own("dataloader.evaluator = dataloader.image_size = None")
+    assert (
+        run.train("dataloader.train_image_size=24").checkpoint()["preprocessing"]["image_size"]
+        == 24
+    )

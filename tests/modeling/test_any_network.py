@@ -180,3 +180,34 @@ def test_a_file_with_two_networks_is_not_guessed_at():
     both = under("student.", tiny_net().state_dict()) | under("teacher.", tiny_net().state_dict())
     with pytest.raises(UserError, match=r"student\., teacher\."):
         load_weights(tiny_net(), both, "a file")
+
+
+def test_a_head_whose_weight_is_used_without_a_call():
+    class Cosine(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.fc, self.conv = nn.Linear(4, 3), nn.Conv2d(3, 4, 3)
+
+        def forward(self, images):
+            return F.linear(self.conv(images).mean((2, 3)), F.normalize(self.fc.weight))
+
+    assert head_names(Cosine()) == ["fc"]
+
+
+def test_only_the_rows_of_classes_are_moved_in_each_head():
+    def make(classes):
+        head = nn.Sequential(nn.Linear(8, 16), nn.ReLU(), nn.Linear(16, classes))
+        return nn.ModuleDict({"head": head, "aux_head": nn.Linear(8, classes)})
+
+    old, rows = make(6), {0: 3, 1: 5}
+    for head, moved in (("head", "head.2"), (None, "aux_head")):
+        load_weights(
+            net := ClassificationNet(make(3), head=head),
+            old.state_dict(),
+            "a file",
+            "new",
+            known_rows=rows,
+        )
+        theirs, ours = (network.get_submodule(moved).weight for network in (old, net.model))
+        torch.testing.assert_close(ours, torch.stack([theirs[3], theirs[5], theirs.mean(0)]))
+        assert torch.equal(net.model.head[0].weight, old.head[0].weight)

@@ -17,6 +17,7 @@ from classifiers.engine.trainer import Hook
 from classifiers.errors import Stopped, require
 from classifiers.evaluation.report import write_report
 from classifiers.evaluation.tester import Tester
+from classifiers.modeling.tasks import task_named
 from classifiers.outputs import set_aside
 
 logger = logging.getLogger(__name__)
@@ -43,6 +44,7 @@ class Evaluation(Hook):
         self.metric, self.patience = _LOGGED_AS.get(metric, metric), patience
         by_name = bool(re.search(r"loss|(^|[^a-z])err(or)?s?($|[^a-z])", metric))
         self.lower_is_better = by_name if lower_is_better is None else lower_is_better
+        self._default_metric = task_named(tester.card.task).best_metric
         self.data = tester.split.record.fingerprint
         if names := tester.score_names:  # then a mistake can show at once
             names += tuple(f"ema_{name}" for name in names if checkpoints.average)
@@ -82,7 +84,7 @@ class Evaluation(Hook):
     def _check_metric(self, names: Collection[str]) -> None:
         """Another evaluator may lack the default, and then there is just no best model."""
         require(
-            self.metric in names or (self.metric == "accuracy" and not self.patience),
+            self.metric in names or (self.metric == self._default_metric and not self.patience),
             f"train.best_metric is {self.metric!r}, but evaluation gives {', '.join(names)}.",
         )
 

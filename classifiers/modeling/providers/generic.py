@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.overrides import TorchFunctionMode
 
 from classifiers.checkpoint import Preprocessing
 from classifiers.checkpoint.contents import Weights
@@ -115,14 +116,25 @@ def declared_head(network: nn.Module) -> list[str]:
 
 
 def _layers_run(network: nn.Module, layers: dict[str, nn.Module], size: int) -> list[str]:
-    """In the order of their calls. Empty if the network does not take an image of that size."""
+    """In the order of their use. Empty if the network does not take an image of that size."""
     order: list[str] = []
+    owners = {id(p): name for name, m in layers.items() for p in m.parameters(recurse=False)}
+
+    class NoteWeights(TorchFunctionMode):  # a cosine head, for one, uses a layer without calling it
+        def __torch_function__(
+            self, func: Any, types: Any, args: Any = (), kwargs: Any = None
+        ) -> Any:
+            if torch.is_tensor(result := func(*args, **(kwargs or {}))):
+                order.extend(owners[id(value)] for value in args if id(value) in owners)
+            return result
+
     with contextlib.ExitStack() as stack:
         for name, layer in layers.items():
             stack.enter_context(layer.register_forward_hook(lambda *_, n=name: order.append(n)))
         try:
-            with trial(network, training=False):
-                network(torch.zeros(2, 3, size, size).to(next(network.parameters())))
+            images = torch.zeros(2, 3, size, size).to(next(network.parameters()))
+            with trial(network, training=False), NoteWeights():
+                network(images)
         except Exception:  # it is the user's own code
             return []
     return [name for name in order if not AUXILIARY.search(name)]
