@@ -28,7 +28,7 @@ def parameter_groups(
     Args:
         backbone_lr_factor: the rate of the backbone's last part, over `base_lr`.
         depth_decay: the rate of each earlier quarter of the backbone, over that of the next.
-        layer_decay: the same for each block, as timm groups the layers.
+        layer_decay: the same for each block, from the head down, as timm groups the layers.
         decay_exemptions: no weight decay on what the network exempts, such as a ViT's `pos_embed`.
     """
     require(
@@ -46,7 +46,7 @@ def parameter_groups(
     network = network_of(model)
     backbone = {name: p for name, p in network.named_parameters() if p not in head}
     layers = provider_of(network).layer_groups(network) if layer_decay != 1 else {}
-    top = max((layers.get(name, 0) for name in backbone), default=0)
+    top = max(layers.values(), default=0)
     factors = dict.fromkeys(set(model.parameters()) - set(backbone.values()), 1.0)
     for depth, (name, parameter) in enumerate(reversed(backbone.items())):
         factor = backbone_lr_factor * depth_decay ** (depth * _STAGES // len(backbone))

@@ -27,7 +27,8 @@ class Begin(Hook):
 
     def after_step(self) -> None:
         if self.trainer.iter == 0:
-            self.trainer.check_losses()
+            if on_main(self.folder.holds_run):
+                self.trainer.check_losses()
             on_main(lambda: self.folder.begin(self.config))
 
 
