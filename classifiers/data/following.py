@@ -13,7 +13,6 @@ from typing import Any
 from omegaconf import DictConfig
 
 from classifiers.checkpoint import DatasetRecord
-from classifiers.checkpoint.card import MULTI_LABEL
 from classifiers.config.nodes import fill, parameters_of, target_of
 from classifiers.data import identity
 from classifiers.data.sources.catalog import Catalog
@@ -44,10 +43,8 @@ def takes(dataset: DictConfig, key: str) -> bool:
     return bool({key, "**"} & parameters_of(target_of(dataset)).keys())
 
 
-def follow_reading(
-    test: DictConfig, train: DictConfig | None, record: DatasetRecord, task: str | None
-) -> None:
-    """The keys that say how the root is read. `task` is the model's."""
+def follow_reading(test: DictConfig, train: DictConfig | None, record: DatasetRecord) -> None:
+    """The keys that say how the root is read."""
     said, own = _stated(train, READING_KEYS), _stated(test, READING_KEYS)
     recorded = _stated(record.keys, READING_KEYS)
     if _stated(train, ["group_pattern"]) or _stated(test, ["group_pattern"]):
@@ -58,8 +55,6 @@ def follow_reading(
         _fill(test, said)
     elif said:
         _fill(test, _those_that_fit(test, said, own))
-    if task == MULTI_LABEL and _open(test).label_sets is None:
-        _fill(test, {"multi_label": True})
 
 
 def follow_division(test: DictConfig, train: DictConfig, record: DatasetRecord) -> None:
@@ -83,7 +78,7 @@ def follow_division(test: DictConfig, train: DictConfig, record: DatasetRecord) 
 
 def follow_record(test: DictConfig, record: DatasetRecord) -> None:
     """The groups, folds and corrections of the recorded dataset, which `test` is."""
-    catalog, keys = _open(test), _stated(record.keys, _DIVIDING_KEYS)
+    catalog, keys = whole(test).catalog, _stated(record.keys, _DIVIDING_KEYS)
     if record.corrections and test.get("corrections") is None:
         found = find_rows(catalog, record.corrections)  # some may have been deleted since
         keys["corrections"] = Corrections(Correction(p, record.corrections[p]) for p in found)
@@ -113,9 +108,9 @@ def _fill(test: DictConfig, keys: Keys) -> None:
             fill(test, **{key: value.replace("${", r"\${") if isinstance(value, str) else value})
 
 
-def _open(test: DictConfig, keys: Keys | None = None) -> Catalog:
-    options = read_options(**(_stated(test, READING_KEYS) if keys is None else keys))
-    return open_catalog(test.root, test.get("download", False), options)
+def _open(test: DictConfig, keys: Keys) -> Catalog:
+    """On trial, so without its warnings."""
+    return open_catalog(test.root, test.get("download", False), read_options(**keys))
 
 
 def _is_as_recorded(test: DictConfig, keys: Keys, record: DatasetRecord) -> bool:

@@ -99,11 +99,11 @@ def length_of(loader: Any) -> int | None:
         return None
 
 
-def follow_training(test: Any, train: Any, record: DatasetRecord, task: str | None) -> None:
+def follow_training(test: Any, train: Any, record: DatasetRecord) -> None:
     """Gives the loader's config `test` the dataset keys of `train`, and those of `record` that
-    read its root. `task` is the model's. `open_training` does this by itself."""
+    read its root. `open_training` does this by itself."""
     if theirs := _dataset_config(test):
-        following.follow_reading(theirs, ours := _dataset_config(train), record, task)
+        following.follow_reading(theirs, ours := _dataset_config(train), record)
         if ours:
             following.follow_division(theirs, ours, record)
 
@@ -113,7 +113,8 @@ def open_training(train: Any, test: Any) -> Split:
     require(train is not None, "The config has no dataloader.train.")
     ours, theirs = _dataset_config(train), _dataset_config(test)
     if ours and theirs:
-        follow_training(test, train, DatasetRecord(), following.whole(ours).task)
+        following.whole(ours)  # so that its own faults are the first to be named
+        follow_training(test, train, DatasetRecord())
     if ours and ours.get("holdout") is None:
         is_used = theirs and identity.is_same(following.whole(ours), following.whole(theirs))
         if not is_used or following.takes(ours, "holdout"):

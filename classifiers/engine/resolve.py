@@ -121,8 +121,7 @@ def resolve_evaluation(
     cfg.train.seed = run.seed if run else read_options(cfg.train).seed or 0
     CPU.seed(cfg.train.seed)
     test_config, record = cfg.dataloader.test, run.dataset if run else DatasetRecord()
-    task = weights.card.task if weights and weights.card else None
-    splits.follow_training(test_config, cfg.dataloader.get("train"), record, task)
+    splits.follow_training(test_config, cfg.dataloader.get("train"), record)
     classes, outputs = classes_to_score(cfg.model, weights, splits.classes_at(test_config))
     test = splits.open_validation(test_config, cfg.dataloader.get("train"), classes, record)
     stated_task = cfg.model.get("task") if calls(cfg.model, ClassificationNet) else None
