@@ -12,6 +12,7 @@ import os
 import re
 import shutil
 import tempfile
+import zlib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -33,6 +34,7 @@ _SIGNATURES = {
     "checkpoint pointer": rb"model_(\d+|final|best)\.pth\Z",
     "comparison": rb'\{\n "num_images": \d+,\n "num_left_out": ',
     "config": rb"# classifiers config, format \d",
+    "corrections": rb"path,label,why \(check [0-9a-f]{8}\)\r\n",
     "evaluation": rb'\{.*\n "(iteration|weights)": [^\n]*,\n "dataset": "',
     "events": rb".*?images_per_second",
     "export": rb"\x08.\x12\x07pytorch.*\n\x0eformat_version\x12.*\n\x0acrop_ratio\x12"
@@ -51,11 +53,23 @@ _SIGNATURES = {
 }
 
 
+_SEALED = ("corrections",)  # made to be edited, and no longer ours once they are
+
+
+def seal(table: str) -> str:
+    """A CSV whose header ends in a checksum of its rows."""
+    header, _, rows = table.partition("\r\n")
+    return f"{header} (check {zlib.crc32(rows.encode(errors='surrogateescape')):08x})\r\n{rows}"
+
+
 def is_ours(path: Path, kind: str) -> bool:
     """Whether `path` is a file of that kind."""
     with contextlib.suppress(OSError, ValueError), open(path, "rb") as file:  # it may be empty
         content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        return bool(re.match(_SIGNATURES[kind], content, re.DOTALL))
+        match = re.match(_SIGNATURES[kind], content, re.DOTALL)
+        if match and kind in _SEALED:
+            return b"%08x" % zlib.crc32(content[match.end() :]) in match[0]
+        return bool(match)
     return False
 
 

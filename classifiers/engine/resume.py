@@ -89,11 +89,11 @@ def check_data(
             f"The training dataset has changed since the checkpoint: it had {run.dataset.size} "
             f"images and has {train.size}, with other names, labels or files."
         )
-        was, now = (
+        old, new = (
             (record.keys or {}) | {"corrections": record.corrections}
             for record in (run.dataset, train.record)
         )
-        if keys := [key for key in was | now if was.get(key) != now.get(key)]:
+        if keys := [key for key in old | new if old.get(key) != new.get(key)]:
             message += f" It differs in dataloader.train.dataset.{' and .'.join(keys)}."
         require(
             allow_changed,
