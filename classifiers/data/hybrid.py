@@ -12,19 +12,21 @@ from torch.nn import functional as F
 from torchvision.io import ImageReadMode, decode_jpeg
 
 from classifiers.data.batch import Batch
-from classifiers.data.images import Picture
-from classifiers.data.images.picture import ORIENTATIONS, JpegPicture, Region
-from classifiers.data.images.render import stored_box
+from classifiers.data.images import Crop, Picture
+from classifiers.data.images.picture import GIANT_PIXELS, ORIENTATIONS, JpegPicture, Region
+from classifiers.data.images.render import render_stored, stored_box
 from classifiers.data.threaded import BatchPlan, Slots
 from classifiers.data.transforms import Transform
 from classifiers.device import Device
 
 _PIXELS_PER_CALL = 128_000_000  # bounds the device memory that whole decoded images take
+_BYTES_PER_BATCH = 500_000_000  # of crops that the host has decoded and holds for the device
 
 
 @dataclass
 class _Sample:
-    picture: Picture
+    jpeg: JpegPicture | None  # if the device is to decode it
+    orientation: int
     region: Region
     flip: bool
     rng: random.Random
@@ -43,26 +45,34 @@ def plan_on_device(
             left, top, right, bottom = map(round, stored_box(picture, crop.box))
             left, top = min(left, picture.width - 1), min(top, picture.height - 1)
             region = left, top, max(right, left + 1), max(bottom, top + 1)
-            sample = _Sample(picture, region, crop.flip, rng)
-            if on_host or type(picture) is not JpegPicture:
-                pixels = np.array(picture.region(sample.region, 1))
-                sample.pixels = torch.from_numpy(pixels).permute(2, 0, 1)
+            sample = _Sample(None, picture.orientation, region, crop.flip, rng)
+            if picture.width * picture.height > GIANT_PIXELS:
+                pixels = np.empty((3, size, size), np.uint8)
+                render_stored(picture, Crop(region), pixels, transform.interpolation, 2)
+                sample.pixels = torch.from_numpy(pixels)
+            elif on_host or type(picture) is not JpegPicture:
+                room = _BYTES_PER_BATCH // len(slots.indices)
+                sample.pixels = _crop_on_host(picture, region, room, transform, size)
+            else:
+                sample.jpeg = picture
             samples[slot] = sample
 
         slots.fill(slot, prepare)
 
+    def decode_and_draw(group: list[int], images: torch.Tensor) -> None:
+        for slot, whole in zip(group, _decode([samples[slot].jpeg for slot in group], device)):
+            if whole is None:
+                del samples[slot]
+                load(slot, on_host=True)
+            else:
+                left, top, right, bottom = (sample := samples.pop(slot)).region
+                images[slot] = _draw(sample, whole[:, top:bottom, left:right], transform, size)
+
     def finish() -> Batch:
         shape = (len(slots.indices), 3, size, size)
         images = torch.empty(shape, dtype=torch.uint8, device=device.torch)
-        for group in _groups({slot: s for slot, s in sorted(samples.items()) if s.pixels is None}):
-            decoded = _decode([samples[slot].picture for slot in group], device)
-            for slot, whole in zip(group, decoded):
-                if whole is None:
-                    del samples[slot]
-                    load(slot, on_host=True)
-                else:
-                    left, top, right, bottom = (sample := samples.pop(slot)).region
-                    images[slot] = _draw(sample, whole[:, top:bottom, left:right], transform, size)
+        for group in _groups({slot: s.jpeg for slot, s in sorted(samples.items()) if s.jpeg}):
+            decode_and_draw(group, images)
         for slot, sample in samples.items():
             images[slot] = _draw(sample, device.upload(sample.pixels), transform, size)
         return slots.batch(images)
@@ -70,11 +80,22 @@ def plan_on_device(
     return load, len(slots.indices), finish
 
 
-def _groups(samples: dict[int, _Sample]) -> list[list[int]]:
+def _crop_on_host(
+    picture: Picture, region: Region, room: int, transform: Transform, size: int
+) -> torch.Tensor:
+    """A crop of more than `room` bytes is resized at once, as the device would have done it."""
+    pixels = picture.region(region, 1)
+    if pixels.nbytes <= max(room, 3 * size * size):
+        return torch.from_numpy(np.array(pixels)).permute(2, 0, 1)
+    planes = (torch.from_numpy(np.array(pixels[None, :, :, channel])) for channel in range(3))
+    return torch.cat([_resize(plane, transform, size) for plane in planes])
+
+
+def _groups(pictures: dict[int, JpegPicture]) -> list[list[int]]:
     groups: dict[int, list[int]] = {}
     pixels = 0
-    for slot, sample in samples.items():
-        pixels += sample.picture.width * sample.picture.height
+    for slot, picture in pictures.items():
+        pixels += picture.width * picture.height
         groups.setdefault(pixels // _PIXELS_PER_CALL, []).append(slot)
     return list(groups.values())
 
@@ -91,10 +112,14 @@ def _decode(pictures: list, device: Device) -> list[torch.Tensor | None]:
     return _decode(pictures[:half], device) + _decode(pictures[half:], device)
 
 
-def _draw(sample: _Sample, pixels: torch.Tensor, transform: Transform, size: int) -> torch.Tensor:
+def _resize(pixels: torch.Tensor, transform: Transform, size: int) -> torch.Tensor:
     image = F.interpolate(pixels[None].float(), size, mode=transform.interpolation, antialias=True)
-    image = image[0].clamp_(0, 255).round_().to(torch.uint8)
-    transpose, mirror, upend = ORIENTATIONS[sample.picture.orientation]
+    return image[0].clamp_(0, 255).round_().to(torch.uint8)
+
+
+def _draw(sample: _Sample, pixels: torch.Tensor, transform: Transform, size: int) -> torch.Tensor:
+    image = _resize(pixels, transform, size)
+    transpose, mirror, upend = ORIENTATIONS[sample.orientation]
     image = image.transpose(1, 2) if transpose else image
     if axes := [axis for axis, flip in ((1, upend), (2, mirror != sample.flip)) if flip]:
         image = image.flip(axes)

@@ -4,15 +4,19 @@ Decoding and resizing release the GIL. Worker processes would pay more in page f
 shared memory, than they gain.
 """
 
+import functools
+import sys
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import torch
 
 from classifiers.data.batch import Batch
+from classifiers.data.images.budget import within_budget
 from classifiers.data.sampler import Step
 from classifiers.data.sources import ImageSource
 from classifiers.data.transforms import Transform
@@ -23,6 +27,7 @@ T = TypeVar("T")
 # One batch in the making: a call that loads each slot, the slot count, and a call that finishes.
 BatchPlan = tuple[Callable[[int], None], int, Callable[[], T]]
 _MAX_SLOTS_PER_TASK = 32
+_WAITING_BYTES = 500_000_000  # of results that `map_in_threads` has made and not yet given
 
 
 def prefetch(plans: Iterable[BatchPlan[T]], workers: int) -> Iterator[T]:
@@ -60,20 +65,48 @@ def prefetch(plans: Iterable[BatchPlan[T]], workers: int) -> Iterator[T]:
 
 
 def map_in_threads(function: Callable[[int], T], count: int, workers: int) -> Iterator[T]:
-    """`map(function, range(count))`, holding only a few results for each worker at a time."""
+    """`map(function, range(count))`, within the decoding budget and holding few results at a time.
 
-    def plan(indices: range) -> BatchPlan[list[T]]:
-        results: list[Any] = [None] * len(indices)
+    Large results make the batches smaller. One that finds no room all the same is made again in its
+    turn, since a worker that waited for room could hold up the result that is due.
+    """
+    lock, waiting, size = threading.Lock(), 0, 16 * max(workers, 1)
+    results: dict[int, T] = {}
 
-        def load(slot: int) -> None:
-            results[slot] = function(indices[slot])
+    def load(start: int, slot: int) -> None:
+        nonlocal waiting
+        if waiting < _WAITING_BYTES:
+            result = within_budget(function, start + slot)
+            with lock:
+                if waiting < _WAITING_BYTES:
+                    results[start + slot] = result
+                    waiting += _bytes_in(result)
 
-        return load, len(indices), lambda: results
+    def plans() -> Iterator[BatchPlan[range]]:
+        stop = 0
+        while stop < count:
+            start, stop = stop, min(stop + size, count)
+            yield (
+                functools.partial(load, start),
+                stop - start,
+                functools.partial(range, start, stop),
+            )
 
-    size = 16 * max(workers, 1)
-    plans = (plan(range(start, min(start + size, count))) for start in range(0, count, size))
-    for results in prefetch(plans, workers):
-        yield from results
+    for indices in prefetch(plans(), workers):
+        largest = 1
+        for index in indices:
+            is_ready = index in results
+            result = results.pop(index) if is_ready else within_budget(function, index)
+            largest = max(largest, taken := _bytes_in(result))
+            yield result
+            del result
+            with lock:
+                waiting -= taken if is_ready else 0
+        size = max(min(16 * workers, _WAITING_BYTES // (4 * largest)), 1)
+
+
+def _bytes_in(result: object) -> int:
+    return sum(map(sys.getsizeof, result if isinstance(result, tuple) else [result]))
 
 
 class Slots:
@@ -86,7 +119,8 @@ class Slots:
 
     def fill(self, slot: int, load: Callable[[int], object]) -> None:
         index, seed = self.step.indices[slot], self.step.seeds[slot]
-        loaded = load_or_replace(load, index, seed, self.pool, self.failures)
+        bounded = functools.partial(within_budget, load)
+        loaded = load_or_replace(bounded, index, seed, self.pool, self.failures)
         self.indices[slot] = loaded[0] if loaded else None
 
     def batch(self, images: torch.Tensor) -> Batch:

@@ -5,16 +5,18 @@ import functools
 import io
 import re
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from PIL import Image, UnidentifiedImageError, features
 
+from classifiers.data.images import budget
+from classifiers.data.images.colour import RgbView
 from classifiers.data.images.jpeg import ORIENTATION_TAG
 from classifiers.errors import UnreadableImage, install_hint
 
 MAX_PIXELS = 250_000_000  # the largest phone sensors have 200 million
-BACKGROUND = (255, 255, 255)  # shows through transparent pixels
 
 # Not every format of Pillow's: some start other programs, and some have no signature.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "JPEG2000", "AVIF", "HEIF")
@@ -25,7 +27,9 @@ _SIGNATURE = re.compile(
     rb"|....jP  |" + _AVIF + b"|" + _HEIC,
     re.DOTALL,
 )
-_BITS_PER_SAMPLE_TAG = 258
+# Bytes a pixel at the peak, for the decoders that keep whole copies of their own.
+_COSTLY = {"WEBP": 22, "JPEG2000": 25, "AVIF": 22, "HEIF": 22}
+_BYTES_PER_LINE = 64  # Pillow's row pointers and the resizing filters, which count in a thin image
 
 
 def has_image_signature(head: bytes) -> bool:
@@ -59,12 +63,23 @@ def check_size(width: int, height: int) -> None:
 
 def decode(data: bytes, reduction: int = 1) -> tuple[np.ndarray, int]:
     """The first frame as stored, and its EXIF orientation. Only a JPEG takes a `reduction`."""
+    with opened(data, reduction) as image:
+        return pixels_of(image)
+
+
+@contextlib.contextmanager
+def opened(data: bytes, reduction: int = 1) -> Iterator[Image.Image]:
+    """Pillow's image, once there is room to decode it. Any failure is an `UnreadableImage`."""
     try:
-        with Image.open(io.BytesIO(data), formats=_formats()) as image:
-            check_size(*image.size)
-            if reduction > 1:
-                image.draft(None, (image.width // reduction, image.height // reduction))
-            return pixels_of(image)
+        image = _open(data, reduction)
+        per_pixel = _COSTLY.get(image.format or "", budget.BYTES_PER_PIXEL)
+        size = per_pixel * image.width * image.height + _BYTES_PER_LINE * sum(image.size)
+        if size + len(data) > budget.ALLOWANCE:
+            del image  # merely opening an animation can fill a canvas
+            budget.claim(size + len(data))
+            image = _open(data, reduction)
+        with image:
+            yield image
     except UnreadableImage:
         raise
     except UnidentifiedImageError:
@@ -73,6 +88,14 @@ def decode(data: bytes, reduction: int = 1) -> tuple[np.ndarray, int]:
         raise UnreadableImage(f"beyond the limit of {MAX_PIXELS:,} pixels") from None
     except Exception as error:  # a damaged file can make Pillow's parsers raise nearly anything
         raise UnreadableImage(f"damaged or truncated ({error})") from error
+
+
+def _open(data: bytes, reduction: int) -> Image.Image:
+    image = Image.open(io.BytesIO(data), formats=_formats())
+    check_size(*image.size)
+    if reduction > 1:
+        image.draft(None, (image.width // reduction, image.height // reduction))
+    return image
 
 
 def _describe(data: bytes) -> str:
@@ -88,35 +111,16 @@ def _describe(data: bytes) -> str:
     return "damaged or truncated" if has_image_signature(data) else "not an image in a known format"
 
 
-def pixels_of(image: Image.Image) -> tuple[np.ndarray, int]:
-    """A Pillow image of any mode as H x W x 3 bytes, and its EXIF orientation."""
+def load(image: Image.Image) -> int:
+    """Decodes a Pillow image, and returns its EXIF orientation."""
     image.load()  # first, because Pillow turns TIFFs upright as it loads them
     orientation: Any = None
     with contextlib.suppress(Exception):  # damaged EXIF does not spoil the picture
         orientation = image.getexif().get(ORIENTATION_TAG)
-    if image.mode.startswith("I") or image.mode == "F":
-        image = _deep_grey_to_bytes(image)
-    if image.has_transparency_data:
-        image = Image.alpha_composite(
-            Image.new("RGBA", image.size, BACKGROUND), image.convert("RGBA")
-        )
-    pixels = np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
-    return pixels, int(orientation) if orientation in range(1, 9) else 1
+    return int(orientation) if orientation in range(1, 9) else 1
 
 
-def _deep_grey_to_bytes(image: Image.Image) -> Image.Image:
-    """Scales what Pillow's `convert` would clip at 255."""
-    values = np.nan_to_num(np.asarray(image, np.float32), posinf=0, neginf=0)
-    low, high = float(values.min()), float(values.max())
-    if image.mode == "F":
-        ranges, slack = [1, 255, 65535], 0.25  # resampling overshoots a little
-    else:
-        twelve_bit = getattr(image, "tag_v2", {}).get(_BITS_PER_SAMPLE_TAG) == (12,)
-        is_32_bit = image.mode == "I" and image.format != "PPM"  # which says nothing of its range
-        ranges, slack = [255, 65535] if is_32_bit else [4095 if twelve_bit else 65535], 0
-    white = next((n for n in ranges if low >= -slack * n and high <= n + slack * n), None)
-    scaled = (values / white).clip(0, 1) if white else (values - low) / (high - low or 1)
-    grey = Image.fromarray(np.rint(scaled * 255).astype(np.uint8))
-    if isinstance(key := image.info.get("transparency"), int):
-        grey.putalpha(Image.fromarray((values != key).astype(np.uint8) * 255))
-    return grey
+def pixels_of(image: Image.Image) -> tuple[np.ndarray, int]:
+    """A Pillow image of any mode as H x W x 3 bytes, and its EXIF orientation."""
+    orientation = load(image)
+    return RgbView(image).region((0, 0, *image.size)), orientation

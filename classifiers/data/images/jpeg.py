@@ -14,7 +14,7 @@ import numpy as np
 from classifiers.errors import UnreadableImage
 
 ORIENTATION_TAG = 0x0112
-_START_OF_SCAN, _EXIF = 0xDA, 0xE1
+_START_OF_SCAN, _EXIF, _PROGRESSIVE = 0xDA, 0xE1, 0xC2
 _HUFFMAN_FRAMES = (0xC0, 0xC1, 0xC2)  # baseline, extended and progressive
 # Values from turbojpeg.h.
 _INIT_DECOMPRESS, _PARAM_STOP_ON_WARNING, _PARAM_SUBSAMPLING, _RGB = 1, 0, 4, 0
@@ -34,13 +34,14 @@ class Header(NamedTuple):
     orientation: int
     plain: bool  # 8-bit grey or colour with its end marker: fit for the fast decoders
     uneven: int  # 2 for 4:2:2, whose colour stays that much coarser one way when it is reduced
+    buffered: int  # bytes: with several scans, the decoder holds all coefficients at any scale
 
 
 def read_header(data: bytes) -> Header | None:
     """Walks the markers up to the first scan. None for anything but a well-formed JPEG."""
     if not data.startswith(b"\xff\xd8"):
         return None
-    at, last, frame, orientation = 2, len(data) - 12, None, 0
+    at, last, frame, orientation, progressive = 2, len(data) - 12, None, 0, False
     while at < last and data[at] == 0xFF:
         marker = data[at + 1]
         if marker == 0xFF:  # padding
@@ -49,6 +50,7 @@ def read_header(data: bytes) -> Header | None:
         end = at + 2 + (data[at + 2] << 8 | data[at + 3])
         if marker in _HUFFMAN_FRAMES:
             frame = struct.unpack_from(">BHHBxB", data, at + 4)
+            progressive = marker == _PROGRESSIVE
         elif marker == _EXIF and not orientation and data.startswith(b"Exif\0", at + 4):
             orientation = _exif_orientation(data[at + 10 : end])
         elif marker == _START_OF_SCAN and frame:
@@ -57,7 +59,10 @@ def read_header(data: bytes) -> Header | None:
             # A crop may stop short of the cut in a truncated file, so look for the end here.
             whole = data.rfind(b"\xff\xd9", at) > 0
             plain = whole and bits == 8 and channels in (1, 3) and width > 0 and height > 0
-            return Header(width, height, orientation or 1, plain, more // (fewer or 1) or 1)
+            uneven = more // (fewer or 1) or 1
+            several_scans = progressive or data[at + 4] < channels
+            buffered = 2 * channels * width * height if several_scans else 0
+            return Header(width, height, orientation or 1, plain, uneven, buffered)
         at = end
     return None
 

@@ -5,10 +5,12 @@ import re
 
 import numpy as np
 
-from classifiers.data.images import general, jpeg
+from classifiers.data.images import budget, general, jpeg
+from classifiers.data.images.colour import Region, RgbView
 from classifiers.errors import UnreadableImage
 
-Region = tuple[int, int, int, int]  # left, top, right, bottom
+GIANT_PIXELS = 100_000_000  # a larger image is never held whole as RGB only to be shrunk
+_GIANT_DETAIL = 16  # times the detail needed, which keeps a giant close to its exact resizing
 
 # What makes stored pixels upright, by EXIF orientation: (transpose, then mirror, then upend).
 ORIENTATIONS = {
@@ -69,6 +71,21 @@ class DecodedPicture(Picture):
         return self.pixels[top:bottom, left:right]
 
 
+class GiantPicture(Picture):
+    """Stays in Pillow's form, which for a scan or a mask is a byte a pixel."""
+
+    def __init__(self, view: RgbView, orientation: int) -> None:
+        self.view, self.orientation = view, orientation
+        self.width, self.height = view.image.size
+        view.region((0, 0, 1, 1))  # a mode that cannot be converted fails now
+
+    def reduction(self, spare: float) -> int:
+        return max(int(spare / _GIANT_DETAIL), 1)
+
+    def region(self, region: Region, reduction: int) -> np.ndarray:
+        return self.view.region(region, reduction)
+
+
 class JpegPicture(Picture):
     def __init__(self, data: bytes, header: jpeg.Header) -> None:
         self.data, self.header = data, header
@@ -79,11 +96,15 @@ class JpegPicture(Picture):
         return 1 if spare < 2 else 2 if spare < 4 else 4 if spare < 8 else 8
 
     def region(self, region: Region, reduction: int) -> np.ndarray:
+        left, top, right, bottom = region
+        fixed = len(self.data) + self.header.buffered
         try:
             if jpeg.library():
+                budget.claim(fixed + budget.BYTES_PER_PIXEL * (right - left) * (bottom - top))
                 return jpeg.decode_region(self.data, self.header, region, reduction)
         except jpeg.JpegError:
             pass
+        budget.claim(fixed + budget.BYTES_PER_PIXEL * self.width * self.height // reduction**2)
         pixels, _ = general.decode(self.data, reduction)
         if pixels.shape[:2] != (-(-self.height // reduction), -(-self.width // reduction)):
             raise UnreadableImage("damaged (its headers disagree on its size)")
@@ -96,12 +117,22 @@ def open_picture(data: bytes) -> Picture:
         general.check_size(header.width, header.height)
         if header.plain:
             return JpegPicture(data, header)
-        return DecodedPicture(general.decode(data)[0], header.orientation)
+        return _decode(data, header.orientation)
     if raw := _RAW_HEADER.match(data):  # binary PPM needs no decoding
         width, height = int(raw[1]), int(raw[2])
         if len(data) - raw.end() == width * height * 3:
+            budget.claim(budget.BYTES_PER_PIXEL * width * height)
             return DecodedPicture(np.ndarray((height, width, 3), np.uint8, data, raw.end()))
-    return DecodedPicture(*general.decode(data))
+    return _decode(data)
+
+
+def _decode(data: bytes, orientation: int | None = None) -> Picture:
+    with general.opened(data) as image:
+        found = general.load(image)
+        view = RgbView(image)
+        if image.width * image.height > GIANT_PIXELS:
+            return GiantPicture(view, orientation or found)
+        return DecodedPicture(view.region((0, 0, *image.size)), orientation or found)
 
 
 def read_file(path: str | bytes | os.PathLike[str]) -> bytes:
@@ -110,6 +141,8 @@ def read_file(path: str | bytes | os.PathLike[str]) -> bytes:
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # a named pipe must not hang us
         try:
             size = os.fstat(descriptor).st_size
+            if size > budget.ALLOWANCE:  # all, so that it need not wait again with the file in hand
+                budget.claim(budget.TOTAL)
             data = os.read(descriptor, size)
             while len(data) < size and (more := os.read(descriptor, size - len(data))):
                 data += more

@@ -53,12 +53,12 @@ def render(
 ) -> None:
     """Fills `out` (3 x h x w, uint8), from a decode at least `oversampling` times that size."""
     if picture.orientation == 1:
-        _render_stored(picture, crop, out, interpolation, oversampling)
+        render_stored(picture, crop, out, interpolation, oversampling)
         return
     shape = (3, out.shape[2], out.shape[1]) if picture.orientation > 4 else out.shape
     stored = np.empty(shape, np.uint8)
     unturned = Crop(stored_box(picture, crop.box), False, crop.cut)
-    _render_stored(picture, unturned, stored, interpolation, oversampling)
+    render_stored(picture, unturned, stored, interpolation, oversampling)
     upright = turn_upright(stored.transpose(1, 2, 0), picture.orientation).transpose(2, 0, 1)
     out[:] = upright[:, :, ::-1] if crop.flip else upright
 
@@ -71,9 +71,10 @@ def scaled(picture: Picture, factor: float, interpolation: str = "bilinear") -> 
     return out.transpose(1, 2, 0)
 
 
-def _render_stored(
+def render_stored(
     picture: Picture, crop: Crop, out: np.ndarray, interpolation: str, oversampling: int
 ) -> None:
+    """Like `render`, for a box of the picture as stored, which it does not turn upright."""
     left, top, right, bottom = crop.box
     step_x, step_y = (right - left) / out.shape[2], (bottom - top) / out.shape[1]
     reduction = picture.reduction(min(step_x, step_y) / oversampling)

@@ -10,8 +10,8 @@ import numpy as np
 from PIL import Image
 from PIL.JpegImagePlugin import JpegImageFile
 
-from classifiers.data.images import Picture, open_picture, read_file
-from classifiers.data.images.general import decode, pixels_of
+from classifiers.data.images import Picture, budget, open_picture, read_file
+from classifiers.data.images.general import decode, opened, pixels_of
 from classifiers.data.images.jpeg import ORIENTATION_TAG
 from classifiers.data.images.picture import DecodedPicture
 from classifiers.data.sources.dataset import ImageDataset, resolve_root
@@ -45,10 +45,13 @@ def _expand(item: Any) -> Iterator[Item]:
     elif isinstance(item, bytes):
         yield "", functools.partial(open_picture, item)
     elif isinstance(item, Image.Image):
-        # Loaded now: Pillow reads a file lazily, and not safely from two threads.
+        # Read now: Pillow reads a file lazily, and not safely from two threads.
         try:
-            picture = _from_pillow(item)
-            yield "", lambda: picture
+            if data := _undecoded(item):
+                yield "", functools.partial(open_picture, data)
+            else:
+                picture = _from_pillow(item)
+                yield "", lambda: picture
         except (OSError, ValueError) as error:
             yield "", functools.partial(_refuse, f"Pillow cannot load it ({error})")
     elif getattr(item, "ndim", 4) != 4:
@@ -77,6 +80,25 @@ def _from_file(path: str) -> Picture:
     return open_picture(read_file(path))
 
 
+def _undecoded(image: Any) -> bytes | None:
+    """The file of an image that is only opened, and unchanged, for a worker to decode in turn."""
+    if isinstance(image, JpegImageFile) or image.tell():
+        return None
+    if not (getattr(image, "tile", None) and image.fp):
+        return None
+    image.fp.seek(0)
+    data = image.fp.read()
+    with contextlib.suppress(UnreadableImage), opened(data) as fresh:
+        if _state(fresh) == _state(image):
+            return data
+    return None
+
+
+def _state(image: Any) -> tuple:
+    """All that can be changed without decoding. PNG's own `getexif` would decode."""
+    return image.size, image.mode, image.tile, image.info, dict(Image.Image.getexif(image))
+
+
 def _from_pillow(image: Image.Image) -> Picture:
     """A JPEG file is decoded at a reduced scale, so an image that is still just its file goes the
     same way, to give the same result."""
@@ -101,6 +123,7 @@ def _from_array(item: Any) -> Picture:
     is_image = array.size and (array.ndim == 2 or array.shape[2:] in ((3,), (4,)))
     if not is_image or array.dtype != np.uint8:
         _refuse(f"arrays must be H x W x 3 (or 1 or 4) uint8, not {array.shape} {array.dtype}")
+    budget.claim(budget.BYTES_PER_PIXEL * array.shape[0] * array.shape[1])
     return DecodedPicture(*pixels_of(Image.fromarray(array)))
 
 
