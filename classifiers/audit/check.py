@@ -1,8 +1,9 @@
 """Reading every image of a dataset once, and what that shows."""
 
+import functools
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -31,22 +32,24 @@ class Audit:
             catalog.held_out(dataset.holdout) * VAL if catalog.is_unsplit else catalog.splits
         )
         self.sizes = np.zeros((len(dataset), 2), np.int64)
-        self._thumbnails = np.zeros((len(dataset), 3, SIDE, SIDE), np.uint8)
         self._digests = np.zeros(len(dataset), np.uint64)
-        results = map_in_threads(self._examine, len(dataset), workers)
+        thumbnails = np.zeros((len(dataset), 3, SIDE, SIDE), np.uint8)
+        examine = functools.partial(self._examine, thumbnails)
+        results = map_in_threads(examine, len(dataset), workers)
         progress = tqdm(results, "reading", len(dataset), leave=False, unit=" images")
         self.reasons = {index: reason for index, reason in enumerate(progress) if reason}
 
-        self.groups = group_duplicates(self._thumbnails, np.flatnonzero(self.sizes[:, 0]))
+        self.groups = group_duplicates(thumbnails, np.flatnonzero(self.sizes[:, 0]))
+        del thumbnails, examine  # most of the memory, which the paths need next
         self.leaks = [g for g in self.groups if len(set(self.splits[g] == TRAIN)) > 1]
         self.conflicts = [g for g in self.groups if len(set(dataset.labels[g])) > 1]
         self.findings = self._collect()
 
-    def _examine(self, index: int) -> str | None:
+    def _examine(self, thumbnails: np.ndarray, index: int) -> str | None:
         """Returns why the image is unreadable, if it is."""
         try:
             picture = open_picture(data := self.dataset.read(index))
-            render(picture, Crop((0, 0, *picture.size)), self._thumbnails[index], oversampling=4)
+            render(picture, Crop((0, 0, *picture.size)), thumbnails[index], oversampling=4)
         except OSError as error:
             return str(error)
         self.sizes[index] = picture.size
@@ -66,9 +69,10 @@ class Audit:
             warnings.append(f"These classes have no training images: {some_of(absent)}.")
         width, height = self.sizes[self.sizes[:, 0] > 0].T
         sides = {"width": width, "height": height, "short_side": np.minimum(width, height)}
+        path = functools.cache(dataset.path)  # one string, however many lists name the image
 
-        def paths(groups: list[list[int]]) -> list[list[str]]:
-            return [list(map(dataset.path, group)) for group in groups]
+        def paths(groups: Iterable[list[int]]) -> list[list[str]]:
+            return [list(map(path, group)) for group in groups]
 
         return {
             "root": dataset.root,
@@ -89,10 +93,10 @@ class Audit:
                 if len(side)
             },
             "warnings": warnings,
-            "unreadable": list(map(dataset.path, self.reasons)),
-            "reasons": {dataset.path(index): reason for index, reason in self.reasons.items()},
+            "unreadable": list(map(path, self.reasons)),
+            "reasons": {path(index): reason for index, reason in self.reasons.items()},
             "duplicates": paths(self.groups),
-            "exact_duplicates": paths(list(self._identical())),
+            "exact_duplicates": paths(self._identical()),
             "leaks": paths(self.leaks),
             "conflicts": paths(self.conflicts),
         }

@@ -1,4 +1,4 @@
-"""Grouping images that show the same picture, in close to linear time.
+"""Grouping images that show the same picture, in close to linear time and memory.
 
 A perceptual hash proposes pairs, and their thumbnails decide.
 """
@@ -17,7 +17,7 @@ SIDE = 16  # of the thumbnails
 _TOLERANCE, _COLOUR_TOLERANCE = 0.07, 12
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 _TABLES, _NEIGHBOURS, _MAX_BITS_APART = 40, 12, 14
-_CHUNK = 8192
+_CHUNK = 2048
 
 
 def group_duplicates(thumbnails: np.ndarray, rows: np.ndarray) -> list[list[int]]:
@@ -25,14 +25,21 @@ def group_duplicates(thumbnails: np.ndarray, rows: np.ndarray) -> list[list[int]
     if len(rows) < 2:
         return []
     codes = np.concatenate([_hash(thumbnails[part]) for part in _chunks(rows)])
-    pairs = np.unique(np.concatenate(list(_candidates(codes))))
-    first, second = np.divmod(pairs, len(rows))
-    same = [np.zeros(0, bool)]
-    for a, b in zip(_chunks(rows[first]), _chunks(rows[second])):
-        same.append(_match(thumbnails[a], thumbnails[b]))
-    kept = np.concatenate(same)
-    links = coo_array((kept[kept], (first[kept], second[kept])), shape=(len(rows),) * 2)
-    _, components = connected_components(links, directed=False)
+    count = len(rows)
+    components = np.arange(count)
+    tried = np.zeros(8 * count + 1, np.int64)  # remembers most pairs, since the tables repeat them
+    for first, second in _candidates(codes):
+        pairs = first * count + second
+        places = pairs % len(tried)
+        is_open = (components[first] != components[second]) & (tried[places] != pairs)
+        tried[places[is_open]] = pairs[is_open]
+        first, second = first[is_open], second[is_open]
+        parts = zip(_chunks(rows[first]), _chunks(rows[second]))
+        matches = [_match(thumbnails[a], thumbnails[b]) for a, b in parts]
+        if matches and (same := np.concatenate(matches)).any():
+            ends = components[first[same]], components[second[same]]
+            links = coo_array((same[same], ends), shape=(count, count))
+            components = connected_components(links, directed=False)[1][components]
     groups: dict[int, list[int]] = {}
     for position in np.flatnonzero(np.bincount(components)[components] > 1):
         groups.setdefault(components[position], []).append(int(rows[position]))
@@ -51,21 +58,29 @@ def _hash(thumbnails: np.ndarray) -> np.ndarray:
     return np.packbits(low > 2, axis=1).view(np.uint64)[:, 0]
 
 
-def _candidates(codes: np.ndarray) -> Iterator[np.ndarray]:
-    """Pairs, as `first * N + second`, that agree on some random subset of the bits.
+def _candidates(codes: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The lower and higher positions of pairs that agree on some random subset of the bits, fewer
+    than N at a time.
 
     The subsets grow with N and each image meets only a few neighbours, so the pairs grow as N does.
     """
     rng, count = np.random.default_rng(0), len(codes)
-    for _ in range(_TABLES):
+    by_code = np.argsort(codes, kind="stable")
+    for table in range(_TABLES):
         bits = rng.choice(64, min(count.bit_length() + 3, 26), replace=False)
-        keys = codes & np.uint64(sum(1 << int(bit) for bit in bits))
-        order = np.lexsort((codes, keys))
+        mask = np.uint64(sum(1 << int(bit) for bit in bits))
+        order = by_code[np.argsort(codes[by_code] & mask, kind="stable")]
+        ordered = codes[order]
         for gap in range(1, min(_NEIGHBOURS + 1, count)):
-            shared = keys[order[:-gap]] == keys[order[gap:]]
-            a, b = order[:-gap][shared], order[gap:][shared]
-            apart = np.unpackbits((codes[a] ^ codes[b]).view(np.uint8)).reshape(-1, 64).sum(1)
-            yield (np.minimum(a, b) * count + np.maximum(a, b))[apart <= _MAX_BITS_APART]
+            differing = ordered[:-gap] ^ ordered[gap:]
+            shared = differing & mask == 0
+            if table:  # equal codes are the same neighbours in every table
+                shared &= differing != 0
+            at = np.flatnonzero(shared)
+            apart = np.unpackbits(differing[at].view(np.uint8)).reshape(-1, 64).sum(1, np.uint8)
+            at = at[apart <= _MAX_BITS_APART]
+            a, b = order[at], order[at + gap]
+            yield np.minimum(a, b), np.maximum(a, b)
 
 
 def _match(one: np.ndarray, other: np.ndarray) -> np.ndarray:
