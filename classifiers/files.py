@@ -107,7 +107,9 @@ def write_text(path: Path | str, text: str) -> None:
 
 
 def write_json(path: Path | str, value: Any) -> None:
-    write_text(path, json.dumps(_strict(value), indent=1) + "\n")
+    with atomic_write(path, text=True) as file:
+        json.dump(_strict(value), file, indent=1)
+        file.write("\n")
 
 
 def _strict(value: Any) -> Any:

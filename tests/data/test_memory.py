@@ -118,6 +118,24 @@ def test_a_worker_that_fails_or_is_killed_gives_its_room_back():
         assert finishes(worker) == [-signal.SIGKILL]
 
 
+def test_worker_processes_take_turns_at_large_images(tmp_path, monkeypatch):
+    monkeypatch.setattr(budget, "TOTAL", 1000)
+    monkeypatch.setattr(budget, "ALLOWANCE", 100)
+    inside = multiprocessing.Value("i")
+
+    def transform(image):
+        with inside.get_lock():
+            inside.value += 1
+        time.sleep(0.02)
+        with inside.get_lock():
+            inside.value -= 1
+            return torch.tensor(inside.value)
+
+    dataset = ImageDataset(copies(tmp_path, encode(photo(), "PNG"), 12), "all", transform)
+    others = [int(batch[0]) for batch in build_data_loader(dataset, 1, 3, training=False)]
+    assert others == [0] * 12
+
+
 @pytest.mark.parametrize("workers", [0, 3])
 def test_large_results_come_in_order_and_few_are_held(workers, monkeypatch):
     monkeypatch.setattr(threaded, "_WAITING_BYTES", 50_000)

@@ -10,6 +10,7 @@ from torch.utils.data import Dataset
 
 from classifiers.checkpoint.card import SINGLE_LABEL
 from classifiers.data.images import Picture, open_picture
+from classifiers.data.images.budget import within_budget
 from classifiers.data.transforms import Transform
 
 
@@ -40,6 +41,9 @@ class ImageSource(Dataset):
         return len(self.labels)
 
     def __getitem__(self, index: int) -> tuple[Any, Any]:
+        return within_budget(self._transformed, index)
+
+    def _transformed(self, index: int) -> tuple[Any, Any]:
         label, picture, transform = self.labels[index], self.open(index), self.transform
         label = torch.from_numpy(label.astype(np.int64)) if label.ndim else int(label)
         if isinstance(transform, Transform):
