@@ -101,7 +101,8 @@ def members(pack):
 
 def test_a_pack_carries_corrections_and_keeps_every_split(pets, tmp_path):
     file = write(tmp_path / "fix.csv", "dog/0.jpg,\ndog/1.jpg,café\n")
-    assert "11 images" in succeeds("pack", pets, pack := tmp_path / "pack", f"corrections={file}")
+    pack = tmp_path / "pack"
+    assert "11 images" in succeeds("pack", pets, pack, f"corrections={file}")
     for keys in ({}, {"folds": 3, "fold": 1}):
         assert content(pack, "val", **keys) == content(pets, "val", corrections=file, **keys)
     stored = members(pack)

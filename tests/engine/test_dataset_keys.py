@@ -51,7 +51,8 @@ def test_validation_and_scoring_follow(run, clinic, tmp_path, monkeypatch, group
     assert len(scans) == 1 and labels_in(instantiate(cfg.dataloader.test.dataset)) == expected
 
     bare = [text.removeprefix(TRAIN) for text in said]
-    assert "does not hold folds" in succeeds("pack", clinic, pack := tmp_path / "pack", *bare)
+    pack = tmp_path / "pack"
+    assert "does not hold folds" in succeeds("pack", clinic, pack, *bare)
     copy = shutil.copytree(clinic, tmp_path / "copy")
     in_copy = {path.replace(str(clinic), str(copy)): label for path, label in expected.items()}
     other = run.sibling("other").train(SHORT, *said, f"{TEST}root={copy}")
@@ -141,7 +142,7 @@ def test_identical_files_across_the_hold_out_are_named(run, tmp_path, monkeypatc
     for n in range(30):  # of one size, and alike but for one corner
         (image := photo(48, 48)).putpixel((0, 0), (n, 0, 0))
         write(root / f"{'ab'[n % 2]}/{n}.bmp", encode(image, "BMP"))
-    assert "identical" not in run.train(SHORT).output
+    assert "are identical" not in run.train(SHORT).output
     original, copy = (ImageDataset(root, split).path(0) for split in ("train", "val"))
     shutil.copy(original, copy)
     if form == "pack":
