@@ -101,6 +101,8 @@ def _parse(text: str, kinds: set[Any]) -> Any:
         return _WORDS[text.lower()]
     if str in kinds and not kinds & {int, float, list}:
         return text
+    if {str, int} <= kinds and float not in kinds:
+        return _parse_names(text) if list in kinds else _name_or_position(text)
     if text.startswith("(") and text.endswith(")"):
         text = f"[{text[1:-1]}]"
     if text.startswith(("[", "{")):
@@ -115,6 +117,20 @@ def _parse(text: str, kinds: set[Any]) -> Any:
                 whole = int in kinds and float not in kinds and float(value).is_integer()
                 return int(value) if whole else value
     return text
+
+
+def _name_or_position(text: str) -> str | int:
+    return int(text) if re.fullmatch(r"0|-?[1-9][0-9]*", text) else text
+
+
+def _parse_names(text: str) -> Any:
+    """One name or position, or a list of them. Within it, `no` and `"1"` are names."""
+    if text[:1] + text[-1:] in ("[]", "()"):
+        with contextlib.suppress(yaml.YAMLError):
+            items = getattr(yaml.compose(f"[{text[1:-1]}]", yaml.BaseLoader), "value", [])
+            if all(isinstance(item, yaml.ScalarNode) for item in items):
+                return [n.value if n.style else _name_or_position(n.value) for n in items]
+    return _name_or_position(text)
 
 
 def _parse_items(value: Any) -> Any:

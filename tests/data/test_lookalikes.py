@@ -108,7 +108,7 @@ def test_what_is_found(tmp_path, files, tables, expected):
         ("x/0.jpg y/0.jpg", {"labels.csv": "path,label 0.jpg,a"}, "could be x/0.jpg, y/0.jpg"),
         (
             "train_images/a.jpg test_images/b.jpg",
-            {"train.csv": "image_id,healthy,rust a,0,1"},
+            {"train.csv": "image_id,crop,disease a,corn,rust"},
             "several columns",
         ),
         ("train/a/0.jpg val/0.jpg", {"val.txt": "0.jpg_a 0.jpg_b"}, "another label"),

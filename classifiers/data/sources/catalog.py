@@ -9,7 +9,7 @@ import os
 import re
 from array import array
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any
@@ -24,15 +24,26 @@ _SPLIT_NAMES = {"train": TRAIN, "training": TRAIN, "test": TEST, "testing": TEST
 _SPLIT_NAMES |= {"val": VAL, "valid": VAL, "validation": VAL, "eval": VAL}
 
 
-def split_named(name: str) -> int | None:
-    return _SPLIT_NAMES.get(name.lower())
+def split_named(name: str, dev: bool = True) -> int | None:
+    return VAL if dev and name.lower() == "dev" else _SPLIT_NAMES.get(name.lower())
 
 
 @functools.lru_cache(256)
-def split_in_name(name: str) -> int | None:
+def split_in_name(name: str, dev: bool = False) -> int | None:
     """The split that a name such as `train_labels.csv` or `testImages` speaks of."""
-    splits = set(map(split_named, re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name))) - {None}
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name)
+    splits = {split_named(word, dev=False) for word in words} - {None}
+    if dev and not splits:
+        splits = set(map(split_named, words)) - {None}
     return splits.pop() if len(splits) == 1 else None
+
+
+def dev_is_a_split(names: Iterable[str]) -> bool:
+    """`dev` is a common word. Among files or folders it is a split only in the place of `val`."""
+    names = list(names)
+    splits = set(map(split_in_name, names))
+    devs = [name for name in names if split_in_name(name, dev=True) == VAL]
+    return TRAIN in splits and VAL not in splits and bool(devs)
 
 
 @dataclass
@@ -140,7 +151,8 @@ class CatalogBuilder:
         return sum(len(group.lengths) for group in self._groups.values())
 
     def classes(self, split: int) -> list[str]:
-        return sorted(label for own, label in self._groups if own == split)
+        labels = [label for own, label in self._groups if own == split]
+        return sorted(set().union(*labels) if self.multi_label else labels)
 
     def watch(self, path: str) -> None:
         """Call it before reading `path`, so that a change made meanwhile is noticed."""

@@ -6,18 +6,19 @@ from collections import defaultdict
 from statistics import median_low
 
 from classifiers.data.labels import class_name
-from classifiers.data.sources.catalog import TRAIN, CatalogBuilder, split_in_name
-from classifiers.data.sources.table import NoLabels, Row, Table, is_image_name
+from classifiers.data.sources.catalog import TRAIN, CatalogBuilder, dev_is_a_split, split_in_name
+from classifiers.data.sources.cells import NoLabels, is_image_name
+from classifiers.data.sources.table import Labels, Row, Table
 from classifiers.data.sources.walk import find_images, list_folder
 from classifiers.errors import require, some_of
 
 _SAMPLE = 60
 
 
-def split_of_path(name: str, label: str) -> int | None:
+def split_of_path(name: str, labels: Labels | None, dev: bool = False) -> int | None:
     """The split that a path's top folder names, unless that folder is the image's class."""
     top, slash, _ = name.partition("/")
-    return split_in_name(top) if slash and class_name(top) != label else None
+    return split_in_name(top, dev) if slash and class_name(top) not in (labels or ()) else None
 
 
 def _stem(path: str) -> str:
@@ -30,19 +31,20 @@ class Locator:
     come from another machine, and each is looked up by its end among all images below the table.
     """
 
-    def __init__(self, builder: CatalogBuilder, table: Table) -> None:
-        self.builder, self.table = builder, table
+    def __init__(self, builder: CatalogBuilder, table: Table, folder: str = "") -> None:
+        self.builder, self.table, self.folder = builder, table, folder  # the table's, from the base
         self._listings: dict[str, dict[str, str]] = {}
         self._by_stem: dict[str, list[str]] | None = None
         rows = [row for row in table.rows if row.path]
         sample = rows[:: max(1, len(rows) // _SAMPLE)]
-        for self._start in ("", ".."):
+        for self._start in (folder, os.path.join(folder, "..")):
             if 2 * sum(map(self.exists, sample)) > len(sample):
                 return
 
         self._by_stem = defaultdict(list)
-        self._split_folders = set(map(split_in_name, list_folder(builder.base).folders))
-        for name in find_images(builder.base, "", builder.watch):
+        self._dev = dev_is_a_split(folders := list_folder(builder.base).folders)
+        self._split_folders = {split_in_name(name, self._dev) for name in folders}
+        for name in find_images(builder.base, folder, builder.watch):
             self._by_stem[_stem(name)].append(name)
         # What tells namesakes apart in the sample must hold for every row. Otherwise a row whose
         # file is missing would take its namesake from another class or split.
@@ -60,7 +62,9 @@ class Locator:
             lost = next((row for row in sample if not self.exists(row)), table.rows[0])
             raise NoLabels(
                 f"{table.file}, line {lost.line}: there is no image {lost.path!r}, nor for most "
-                f"other rows. Paths must be absolute, or name images below {builder.base}."
+                f"other rows. Paths must be absolute, or name images below "
+                f"{os.path.dirname(table.file)}. If another column holds them, state it, as in "
+                "path_column=1."
             )
 
     def exists(self, row: Row) -> bool:
@@ -120,10 +124,11 @@ class Locator:
         return [name for name, depth in found.items() if depth == needed]
 
     def _in_class(self, row: Row, names: list[str]) -> list[str]:
-        return [name for name in names if row.label in class_name(name).split("/")[:-1]]
+        labels = set(row.labels or ())
+        return [name for name in names if labels & set(class_name(name).split("/")[:-1])]
 
     def _in_split(self, row: Row, names: list[str]) -> list[str]:
         """A row with no split means the training image: the others are the unlabelled ones."""
         wanted = (self.table.split if row.split is None else row.split) or TRAIN
         wanted = wanted if wanted in self._split_folders else TRAIN
-        return [name for name in names if split_of_path(name, row.label) == wanted]
+        return [name for name in names if split_of_path(name, row.labels, self._dev) == wanted]

@@ -9,9 +9,11 @@ import zlib
 from collections import defaultdict
 
 from classifiers.data.sources.catalog import SPLITS, TEST, TRAIN, VAL, CatalogBuilder, split_in_name
-from classifiers.data.sources.listed import table_names
+from classifiers.data.sources.cells import NoLabels, is_image_name
+from classifiers.data.sources.guess_tables import table_names
 from classifiers.data.sources.locate import split_of_path
-from classifiers.data.sources.table import NoLabels, is_image_name, read_table
+from classifiers.data.sources.options import ReadOptions
+from classifiers.data.sources.table import check_spelling, read_table
 from classifiers.data.sources.walk import list_folder
 from classifiers.errors import UserError, require, some_of
 
@@ -24,14 +26,14 @@ def is_food101(root: str) -> bool:
     return os.path.isdir(os.path.join(root, "images")) and any(map(os.path.isfile, lists))
 
 
-def add_food101(builder: CatalogBuilder) -> None:
+def add_food101(builder: CatalogBuilder, encoding: str | None) -> None:
     builder.watch(os.path.join(builder.base, "meta"))
     for split in (TRAIN, TEST):
         builder.watch(file := os.path.join(builder.base, "meta", f"{SPLITS[split]}.txt"))
         if not os.path.isfile(file):
             continue
         groups = defaultdict(list)
-        with open(file, encoding="utf-8-sig", errors="surrogateescape") as lines:
+        with open(file, encoding=encoding or "utf-8-sig", errors="surrogateescape") as lines:
             for number, line in enumerate(map(str.strip, lines), 1):
                 label, slash, _ = (name := line.replace("\\", "/")).partition("/")
                 require(
@@ -46,7 +48,7 @@ def add_food101(builder: CatalogBuilder) -> None:
 
 
 def add_flat_split(
-    builder: CatalogBuilder, folder: str, images: list[str], split: int
+    builder: CatalogBuilder, folder: str, images: list[str], split: int, options: ReadOptions
 ) -> str | None:
     """Labels a split with no class folders from a list beside it, or from ImageNet's devkit.
 
@@ -59,7 +61,7 @@ def add_flat_split(
         nearby += [os.path.normpath(os.path.join(place, *[".."] * up)) for up in (3, 4)]
     nearby = list(dict.fromkeys(map(os.path.normpath, nearby)))
     stems = [os.path.splitext(name)[0] for name in images]
-    found = _from_list(builder, nearby, stems, split)
+    found = _from_list(builder, nearby, stems, split, options)
     found = found or (_from_devkit(builder, nearby, stems) if split == VAL else None)
     if not found:
         return None
@@ -77,25 +79,31 @@ def add_flat_split(
 
 
 def _from_list(
-    builder: CatalogBuilder, folders: list[str], stems: list[str], split: int
+    builder: CatalogBuilder, folders: list[str], stems: list[str], split: int, options: ReadOptions
 ) -> tuple[str, dict[str, str]] | None:
     files = []
     for folder in folders:
         builder.watch(folder)
         files += [os.path.join(folder, name) for name in table_names(list_folder(folder))]
-    named = {file: split_in_name(os.path.basename(file)) for file in files}
+    is_dev = split == VAL and split_in_name(os.path.basename(folders[0])) is None
+    named = {file: split_in_name(os.path.basename(file), is_dev) for file in files}
+    tables = []
     for file in sorted(files, key=lambda file: named[file] is None):
         if named[file] not in (None, split):
             continue
         builder.watch(file)
         try:
-            table = read_table(file)
+            table = read_table(file, options)
         except NoLabels:
             continue
+        if all(len(row.labels or ()) < 2 for row in table.rows):
+            tables.append(table)
+    for table in sorted(tables, key=lambda table: not table.is_plain):
+        file = table.file
         labels: dict[str, str] = {}
         clashes = []
         for row in table.rows:
-            own = split_of_path(row.path, row.label) if row.split is None else row.split
+            own = split_of_path(row.path, row.labels, is_dev) if row.split is None else row.split
             in_class_folder = f"/{row.label}/" in f"/{row.path}" and named[file] is None
             if row.label and (own == split or (own is None and not in_class_folder)):
                 stem = os.path.splitext(os.path.basename(row.path))[0]
@@ -104,7 +112,7 @@ def _from_list(
         if 2 * sum(stem in labels for stem in stems) > len(stems):
             for row in clashes:
                 raise UserError(f"{file}, line {row.line}: {row.path} has another label already.")
-            builder.warnings += table.warnings
+            builder.warnings += table.warnings + check_spelling(table)
             return file, _names_for_numbers(builder, file, labels)
     return None
 

@@ -18,11 +18,12 @@ from classifiers.data.sources.catalog import (
     TRAIN,
     Catalog,
     CatalogBuilder,
+    dev_is_a_split,
     split_in_name,
     stamp,
 )
+from classifiers.data.sources.cells import is_image_name
 from classifiers.data.sources.index_file import read_index
-from classifiers.data.sources.table import is_image_name
 from classifiers.data.sources.walk import Entries, holds_images, is_hidden, list_folder
 from classifiers.errors import UnreadableImage, UserError, require
 
@@ -33,14 +34,18 @@ _LABEL_PARTS = ("label", "cls", "cls2", "class")  # as suffixes, or as keys in J
 _MAX_OPEN_SHARDS = 200
 
 
-def open_pack(root: str) -> Catalog | None:
+def is_pack(root: str) -> bool:
+    return Path(root, INDEX_NAME).exists() or Path(root, STAGING_NAME).exists()
+
+
+def open_pack(root: str) -> Catalog:
     index = Path(root, INDEX_NAME)
     if not index.exists():
         require(
             not Path(root, STAGING_NAME).exists(),
             f"{root} is an incomplete pack: packing was interrupted or is still running.",
         )
-        return None
+        raise UserError(f"{root} has no {INDEX_NAME}, which layout=pack reads.")
     catalog = read_index(index)
     require(catalog.shards, f"{index} is not the index of a pack.")
     for name, size in catalog.shards.items():
@@ -60,7 +65,7 @@ def pack_files(folder: Path) -> list[Path]:
 
 
 def find_shards(
-    builder: CatalogBuilder, entries: Entries, splits: dict[int, str]
+    builder: CatalogBuilder, entries: Entries, splits: dict[int, str], is_stated: bool
 ) -> dict[str, int]:
     """The split of each shard. Archives beside unpacked images are not shards."""
     shards: dict[str, int] = {}
@@ -69,7 +74,7 @@ def find_shards(
         inside = list_folder(path) if folder else entries
         tars = [name for name in inside.others if name.endswith(".tar")]
         unpacked = (holds_images(os.path.join(path, name)) for name in inside.folders)
-        if len(inside.images) > len(tars) or any(unpacked):
+        if not is_stated and (len(inside.images) > len(tars) or any(unpacked)):
             return {}
         require(
             tars
@@ -77,7 +82,8 @@ def find_shards(
             or not any(name.endswith((".tar.gz", ".tgz")) for name in inside.others),
             f"{path} holds compressed archives. Unpack them, or gunzip them if they are shards.",
         )
-        shards |= {os.path.join(folder, n): split or split_in_name(n) or TRAIN for n in tars}
+        dev = dev_is_a_split(tars)
+        shards |= {os.path.join(folder, n): split or split_in_name(n, dev) or TRAIN for n in tars}
     return shards
 
 
@@ -99,7 +105,13 @@ def add_shards(builder: CatalogBuilder, shards: dict[str, int]) -> None:
             )
             member = parts["image"]
             place = (number, member.offset_data, member.size)
-            builder.add([f"{name}/{member.name}"], str(parts["label"]), split, place)
+            label = parts["label"]
+            require(
+                builder.multi_label or not isinstance(label, list) or len(label) == 1,
+                f"{file}: {key} has the labels {label}. Set multi_label=true.",
+            )
+            labels = label if builder.multi_label and isinstance(label, list) else [label]
+            builder.add([f"{name}/{member.name}"], list(map(str, labels)), split, place)
 
 
 def _read_samples(file: str) -> dict[str, dict[str, Any]]:
