@@ -8,15 +8,15 @@ from omegaconf import OmegaConf
 
 from classifiers.config.overrides import apply_overrides
 from classifiers.data.sources import ImageDataset
+from classifiers.data.sources.options import TRAINING_PREFIX
 from classifiers.errors import require
 
-_PREFIX = "dataloader.train.dataset."  # as messages and training commands spell them
 _NOT_OF_THE_DATA = ("_target_", "root", "split", "transform", "classes", "cache_mb")
 
 
 def parse_keys(overrides: Sequence[str]) -> dict[str, Any]:
-    """Arguments of `ImageDataset`."""
-    bare = [override.removeprefix(_PREFIX) for override in overrides]
+    """Arguments of `ImageDataset`. They may also be spelt as in training."""
+    bare = [override.removeprefix(TRAINING_PREFIX) for override in overrides]
     for override in bare:
         key = override.partition("=")[0]
         require(

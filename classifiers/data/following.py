@@ -24,6 +24,7 @@ from classifiers.data.sources.corrections import (
 )
 from classifiers.data.sources.dataset import READING_KEYS, ImageDataset, read_options
 from classifiers.data.sources.opening import open_catalog
+from classifiers.data.sources.options import format_keys
 from classifiers.errors import UserError
 
 logger = logging.getLogger(__name__)
@@ -134,7 +135,8 @@ def _those_that_fit(test: DictConfig, said: Keys, own: Keys) -> Keys:
     except UserError:
         raise misfit from None
     if not is_pack:
-        logger.warning(f"{test.root} is read without the training dataset's keys: {misfit}")
+        cause = str(misfit).partition(". ")[0].rstrip(".")
+        logger.warning(f"Validation is read without {format_keys(said)}, since {cause}.")
     return {}
 
 

@@ -16,7 +16,9 @@ def large(tmp_path, monkeypatch):
     """A dataset whose index is cached, and the list of scans."""
     monkeypatch.setenv("CLASSIFIERS_CACHE", str(tmp_path / "cache"))
     scans, scan = [], index_cache.scan
-    monkeypatch.setattr(index_cache, "scan", lambda root: scans.append(root) or scan(root))
+    monkeypatch.setattr(
+        index_cache, "scan", lambda root, *more: scans.append(root) or scan(root, *more)
+    )
     root = touch_many(tmp_path / "data", {"a": 600, "b/nested": 600})
     time.sleep(0.05)
     return root, scans

@@ -110,9 +110,6 @@ class ImageDataset(ImageSource):
         catalog = open_catalog(root, download, self.options, group_pattern)
         for warning in catalog.warnings:
             _warn_once(warning)
-        if multi_label and catalog.label_sets is None:  # such as class folders, or their pack
-            sets = [[label] for label in range(len(catalog.classes))]
-            catalog = dataclasses.replace(catalog, label_sets=sets)
         self.catalog = catalog = apply_corrections(catalog, self.corrections)
         self.split, mask = self.partition.select(catalog, split or "val")
         if len(catalog.corrected):
