@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from classifiers.data.sources.catalog import SPLITS
+from classifiers.data.sources.options import format_keys
 from classifiers.errors import some_of
 from classifiers.pages import thumbnail, write_page
 
@@ -24,6 +25,7 @@ def summarize(audit: Audit) -> str:
         splits += f" ({dataset.partition.describe(catalog)})"
     lines = {
         "Dataset": str(dataset),
+        "Read as": format_keys(catalog.chosen),
         "Splits": splits,
         "Imbalance": f"the largest class is {found['imbalance']:.1f} times the smallest",
     }
@@ -51,7 +53,7 @@ def summarize(audit: Audit) -> str:
         meaning = f" of {found['num_groups']:,} groups (in training, and in validation or test)"
         lines["Divided"] = listing("divided_groups", meaning)
     notes = [note for note in found["warnings"] if note not in catalog.warnings]
-    rows = [f"{title + ':':{INDENT}}{text}" for title, text in lines.items()]
+    rows = [f"{title + ':':{INDENT}}{text}" for title, text in lines.items() if text]
     return "\n".join([*rows, *(f"warning: {note}" for note in notes)])
 
 

@@ -1,6 +1,7 @@
 """Which images train and which validate. Here too, another's loader or dataset is adapted."""
 
 import functools
+import logging
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -14,10 +15,13 @@ from classifiers.data import following, identity
 from classifiers.data.labels import Relabelled, classes_of
 from classifiers.data.loader import Loader, TrainLoader, build_data_loader
 from classifiers.data.sources.dataset import ImageDataset
+from classifiers.data.sources.options import format_keys
 from classifiers.data.sources.partition import DEFAULT_HOLDOUT
 from classifiers.data.transforms import Transform
 from classifiers.device import Device
 from classifiers.errors import require, some_of
+
+logger = logging.getLogger(__name__)
 
 
 class Split:
@@ -38,6 +42,7 @@ class Split:
         self.num_workers: int | None = getattr(loader, "num_workers", None)
         self.size, self.num_batches = length_of(self.dataset), length_of(loader)
         self.catalog = self.dataset.catalog if isinstance(self.dataset, ImageDataset) else None
+        self.root = getattr(self.dataset, "root", None)
         self.trained_on: np.ndarray | None = None
 
     def __str__(self) -> str:
@@ -46,6 +51,13 @@ class Split:
         if self.size is not None:
             return f"{self.size:,} samples from {type(self.dataset).__name__}"
         return f"batches from {type(self.loader).__name__}"
+
+    def log(self, title: str, loader: str | None = None) -> None:
+        """With the name of its `loader` in the config, also the keys that were guessed."""
+        logger.info(f"{title + ':':11} {self}")
+        if loader and self.catalog is not None and self.catalog.chosen:
+            keys = format_keys(self.catalog.chosen, f"dataloader.{loader}.dataset.")
+            logger.info(f"Read as:    {keys}")
 
     @functools.cached_property
     def classes(self) -> list[str] | None:

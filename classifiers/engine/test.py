@@ -1,7 +1,6 @@
 """`do_test`: scoring given weights, for `--eval-only`."""
 
 import copy
-import logging
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -19,8 +18,6 @@ from classifiers.errors import require
 from classifiers.evaluation.tester import Tester
 from classifiers.modeling.build import build_model, check_model
 from classifiers.modeling.weights import load_weights, network_of
-
-logger = logging.getLogger(__name__)
 
 
 def do_test(
@@ -44,7 +41,7 @@ def do_test(
     files += [job.config_file, weights.origin if weights else None]
     on_main(lambda: folder.claim_for_scoring(overwrite, files, images))
     test.place(job.device)
-    logger.info(f"Scoring:    {test}")
+    test.log("Scoring", "test")
     model = build_model(card, weights, cfg.model)
     check_model(model, card, test.image_sizes)
     models = [job.device.place(model, job.use_ipex or options.channels_last).eval()]

@@ -49,10 +49,11 @@ def do_train(job: Job, should_resume: bool = False, overwrite: bool = False) -> 
     files, images = inputs_of(train, test)
     files += [job.config_file, None if saved else initial]
     on_main(lambda: folder.claim_for_training(not saved, overwrite, files, images))
-    for title, split in (("Training:  ", train), ("Validation:", test)):
-        if split:
-            split.place(job.device)
-            logger.info(f"{title} {split}")
+    train.place(job.device)
+    train.log("Training", "train")
+    if test:
+        test.place(job.device)
+        test.log("Validation", None if test.root == train.root else "test")
     on_main(lambda: warn_of_leaks(train.dataset, test and test.dataset))
 
     job.device.seed(cfg.train.seed)

@@ -1,5 +1,6 @@
 import json
 import random
+import shlex
 
 import pytest
 from PIL import Image
@@ -156,7 +157,9 @@ def test_several_labels_an_image(tmp_path):
         write(root / f"{n}.jpg", encode(photo(seed=min(n, 3) if n < 6 else n)))
         rows.append(f"{n}.jpg,{cells},{'val' if n == 6 else 'train'}\n")
     write(root / "labels.csv", "".join(rows))
-    found, _ = check(root, tmp_path)
+    found, output = check(root, tmp_path)
+    keys = shlex.split(output.partition("Read as:")[2].splitlines()[0])
+    assert "label_column=[sea,sun]" in keys and check(root, tmp_path, *keys)[0] == found
     assert found["task"] == "multi_label" and found["splits"] == {"train": 6, "val": 1}
     assert found["classes"] == {name: {"train": 4, "val": 0} for name in ("sea", "sun")}
     assert list(map(sorted, found["conflicts"])) == [[f"{root}/{n}.jpg" for n in (3, 4, 5)]]

@@ -94,6 +94,15 @@ def test_several_labels(tagged, tmp_path):
     assert content(tagged, corrections=file) == expected
 
 
+def test_corrections_inside_the_dataset_are_not_its_labels(pets, tagged):
+    rows = "".join(["path,label\n", *(f"{name},dog\n" for name in list(content(pets))[:8])])
+    assert len(content(pets, corrections=write(pets / "corrections.csv", rows))) == 12
+    with pytest.raises(UserError, match="passes for the dataset's table"):
+        ImageDataset(pets, corrections=write(pets / "my fixes.csv", rows))
+    file = write(tagged / "check_corrections_2.csv", "path,label\nimages/0.jpg,\n")
+    assert len(content(tagged, corrections=file)) == 23
+
+
 def members(pack):
     with tarfile.open(pack / "all-000000.tar") as shard:
         return {member.name: shard.extractfile(member).read() for member in shard}

@@ -43,7 +43,7 @@ def test_validation_and_scoring_follow(run, clinic, tmp_path, monkeypatch, group
     said = [f"{TRAIN}{key}={value}" for key, value in keys.items()]
     expected = labels_in(ImageDataset(clinic, "val", **keys))
     assert scored(run.train(SHORT, *said)) == expected and run.scores["num_trained_on"] == 0
-    assert run.checkpoint()["format_version"] == 2
+    assert run.checkpoint()["format_version"] == 2 and f"{TRAIN}path_column=path" in run.output
 
     scans, scan = [], index_cache.scan
     monkeypatch.setattr(index_cache, "scan", lambda *given: scans.append(given) or scan(*given))

@@ -108,6 +108,12 @@ class ImageDataset(ImageSource):
 
         self.corrections = read_corrections(corrections or Corrections([]))
         catalog = open_catalog(root, download, self.options, group_pattern)
+        if (file := self.corrections.file) in catalog.watched:
+            require(
+                f" {os.path.relpath(str(file), catalog.base)} " not in f"{catalog.layout} ",
+                f"{file} holds the corrections, but passes for the dataset's table of labels. "
+                "Call it corrections.csv, or move it out of the dataset.",
+            )
         for warning in catalog.warnings:
             _warn_once(warning)
         self.catalog = catalog = apply_corrections(catalog, self.corrections)

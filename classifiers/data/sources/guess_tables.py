@@ -21,7 +21,7 @@ from classifiers.errors import UserError, require, some_of
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".lst", ".list")
 _USUAL_NAME = re.compile(r"label|annotation|^(index|list|data|dataset|images)\.", re.I)
-_OUR_RESULTS = ("predictions.csv", "suspects.csv")
+_NOT_LABELS = re.compile(r"^(predictions|suspects)\.csv$|(?i:submission|corrections(_\d+)?\.csv$)")
 
 
 class Found(NamedTuple):
@@ -32,7 +32,7 @@ class Found(NamedTuple):
 
 def table_names(entries: Entries) -> list[str]:
     names = [name for name in entries.others if name.lower().endswith(TABLE_SUFFIXES)]
-    return [name for name in names if name not in _OUR_RESULTS and "submission" not in name.lower()]
+    return [name for name in names if not _NOT_LABELS.search(name)]
 
 
 def find_tables(
