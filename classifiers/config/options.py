@@ -51,7 +51,6 @@ class TrainOptions:
     log_period: int = 20
     checkpointer: CheckpointerOptions = field(default_factory=CheckpointerOptions)
     best_metric: str = "accuracy"
-    lower_is_better: bool | None = None
     patience: int | None = None
     allow_changed_data: bool = False
 
@@ -70,6 +69,9 @@ class TrainOptions:
     compile: bool = False
     ipex: bool | None = False
     ddp: DdpOptions = field(default_factory=DdpOptions)
+
+    # New keys go last, so that positional arguments keep their meaning.
+    lower_is_better: bool | None = None
 
 
 def default_train() -> DictConfig:

@@ -19,7 +19,8 @@ from tests.engine.test_resume import EVERYTHING, stop
 from tests.helpers import Runs, encode, read_rows, succeeds, write
 
 COLOURS = ["blue", "green", "red"]
-NET = ["model.model.options.width=4", "dataloader.image_size=16", "train.max_iter=40"]
+NET = ["model.model.options.width=8", "dataloader.image_size=16", "train.max_iter=100"]
+NET += ["optimizer.lr=0.5", "train.eval_period=50"]
 
 
 @pytest.fixture(scope="module")
