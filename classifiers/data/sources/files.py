@@ -16,7 +16,7 @@ from classifiers.data.images.jpeg import ORIENTATION_TAG
 from classifiers.data.images.picture import DecodedPicture
 from classifiers.data.sources.dataset import ImageDataset
 from classifiers.data.sources.opening import resolve_root
-from classifiers.data.sources.shards import open_pack
+from classifiers.data.sources.shards import is_pack
 from classifiers.data.sources.source import ImageSource
 from classifiers.data.sources.walk import find_images
 from classifiers.errors import UnreadableImage
@@ -65,7 +65,7 @@ def _expand(item: Any) -> Iterator[Item]:
 
 
 def _at_path(path: str) -> Iterator[Item]:
-    if os.path.isdir(path) and open_pack(path):
+    if os.path.isdir(path) and is_pack(path):
         pack = ImageDataset(path, "all")
         yield from ((pack.path(n), functools.partial(pack.open, n)) for n in range(len(pack)))
         return
