@@ -6,7 +6,7 @@ from tests.helpers import ROOT
 
 LAYERS = [
     ["errors"],
-    ["files", "logs"],
+    ["files", "logs", "sizes"],
     ["outputs"],
     ["config", "checkpoint", "device"],
     ["data", "modeling"],

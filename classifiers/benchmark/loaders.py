@@ -23,6 +23,7 @@ from classifiers.data import ImageDataset, TrainTransform, build_data_loader
 from classifiers.device import Device
 from classifiers.errors import UserError
 from classifiers.modeling.classification_net import IMAGENET_MEAN, IMAGENET_STD, Normalize
+from classifiers.sizes import shape_of
 
 
 @dataclass
@@ -170,7 +171,9 @@ def dali(work: Workload) -> Contender:
             num_attempts=ours.attempts,
         )
         method = filters.get(ours.interpolation, types.INTERP_LINEAR)
-        images = fn.resize(images, size=[ours.size] * 2, interp_type=method, antialias=True)
+        images = fn.resize(
+            images, size=list(shape_of(ours.size)), interp_type=method, antialias=True
+        )
         mean, std = ([255 * value for value in values] for values in (IMAGENET_MEAN, IMAGENET_STD))
         flip = fn.random.coin_flip(probability=ours.flip)
         return fn.crop_mirror_normalize(images, mean=mean, std=std, mirror=flip), labels

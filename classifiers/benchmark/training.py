@@ -25,6 +25,7 @@ from classifiers.engine.train import build_trainer
 from classifiers.engine.trainer import Trainer, batch_size_of
 from classifiers.modeling import build_model
 from classifiers.modeling.weights import network_of
+from classifiers.sizes import shape_of
 from classifiers.solver import MovingAverage
 
 logger = logging.getLogger(__name__)
@@ -118,7 +119,7 @@ def _timm_loader(work: Workload, seed: int) -> Any:
     ours, crop = work.transform, work.crop
     return timm.data.create_loader(
         loaders.pillow_dataset(work, length=max(len(work.dataset), 1 << 20)),
-        (3, ours.size, ours.size),
+        (3, *shape_of(ours.size)),
         work.batch_size,
         is_training=True,
         scale=crop["scale"],

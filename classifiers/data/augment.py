@@ -11,6 +11,7 @@ from torch.nn import functional as F
 from torchvision.transforms import InterpolationMode, v2
 
 from classifiers.errors import require
+from classifiers.sizes import Size, shape_of
 
 
 class Policy:
@@ -29,7 +30,7 @@ class Policy:
         self.magnitude = None if name == "trivial" else magnitude
         self._transform: Any = v2.TrivialAugmentWide() if name == "trivial" else v2.RandAugment()
 
-    def draw(self, size: int, rng: random.Random) -> list[tuple[str, float]]:
+    def draw(self, size: Size, rng: random.Random) -> list[tuple[str, float]]:
         """The operations for one image, with their magnitudes."""
         chosen = []
         for _ in range(self.num_ops):
@@ -45,7 +46,7 @@ class Policy:
         work: Any = image
         if on_host:
             work = Image.merge("RGB", [Image.fromarray(plane) for plane in image.numpy()])
-        for name, amount in self.draw(image.shape[-1], rng):
+        for name, amount in self.draw((image.shape[-2], image.shape[-1]), rng):
             work = self._transform._apply_image_or_video_transform(
                 work, name, amount, InterpolationMode.BILINEAR, self._transform._fill
             )
@@ -53,17 +54,17 @@ class Policy:
 
 
 @functools.lru_cache(64)
-def _operations(policy: Any, size: int) -> list[tuple[str, list[float], bool]]:
+def _operations(policy: Any, size: Size) -> list[tuple[str, list[float], bool]]:
     bins, operations = 31, []
     for name, (magnitudes, signed) in policy._AUGMENTATION_SPACE.items():
-        values = magnitudes(bins, size, size)
+        values = magnitudes(bins, *shape_of(size))
         operations.append((name, [0.0] * bins if values is None else values.tolist(), signed))
     return operations
 
 
 def shift(image: torch.Tensor, limit: int, rng: random.Random) -> torch.Tensor:
     """Moves the picture by up to `limit` pixels each way, mirroring its edges into the gap."""
-    size = image.shape[-1]
-    limit = min(limit, size - 1)
+    height, width = image.shape[-2:]
+    limit = min(limit, height - 1, width - 1)
     left, top = rng.randint(0, 2 * limit), rng.randint(0, 2 * limit)
-    return F.pad(image, (limit,) * 4, "reflect")[:, top : top + size, left : left + size]
+    return F.pad(image, (limit,) * 4, "reflect")[:, top : top + height, left : left + width]

@@ -18,6 +18,7 @@ from classifiers.data.images.render import render_stored, stored_box
 from classifiers.data.threaded import BatchPlan, Slots
 from classifiers.data.transforms import Transform
 from classifiers.device import Device
+from classifiers.sizes import Size, shape_of
 
 _PIXELS_PER_CALL = 128_000_000  # bounds the device memory that whole decoded images take
 _BYTES_PER_BATCH = 500_000_000  # of crops that the host has decoded and holds for the device
@@ -28,31 +29,36 @@ class _Sample:
     jpeg: JpegPicture | None  # if the device is to decode it
     orientation: int
     region: Region
+    shape: tuple[int, int]  # the height and the width that it is resized to, as stored
     flip: bool
     rng: random.Random
     pixels: torch.Tensor | None = None  # of the region, 3 x h x w, if the host decoded it
 
 
 def plan_on_device(
-    slots: Slots, transform: Transform, size: int, device: Device
+    slots: Slots, transform: Transform, size: Size, device: Device
 ) -> BatchPlan[Batch]:
     samples: dict[int, _Sample] = {}
+    full = shape_of(size)
 
     def load(slot: int, on_host: bool = device.jpeg_decoder is None) -> None:
         def prepare(index: int) -> None:
-            picture, rng = slots.source.open(index), random.Random(slots.step.seeds[slot])
+            picture = slots.source.open(index).ranged(transform.intensity_range)
+            rng = random.Random(slots.step.seeds[slot])
             crop = transform.crop(*picture.size, rng)
             left, top, right, bottom = map(round, stored_box(picture, crop.box))
             left, top = min(left, picture.width - 1), min(top, picture.height - 1)
             region = left, top, max(right, left + 1), max(bottom, top + 1)
-            sample = _Sample(None, picture.orientation, region, crop.flip, rng)
+            height, width = transform.fitted(picture, full)
+            shape = (width, height) if picture.orientation > 4 else (height, width)
+            sample = _Sample(None, picture.orientation, region, shape, crop.flip, rng)
             if picture.width * picture.height > GIANT_PIXELS:
-                pixels = np.empty((3, size, size), np.uint8)
+                pixels = np.empty((3, *shape), np.uint8)
                 render_stored(picture, Crop(region), pixels, transform.interpolation, 2)
                 sample.pixels = torch.from_numpy(pixels)
             elif on_host or type(picture) is not JpegPicture:
                 room = _BYTES_PER_BATCH // len(slots.indices)
-                sample.pixels = _crop_on_host(picture, region, room, transform, size)
+                sample.pixels = _crop_on_host(picture, region, room, transform, shape)
             else:
                 sample.jpeg = picture
             samples[slot] = sample
@@ -66,29 +72,29 @@ def plan_on_device(
                 load(slot, on_host=True)
             else:
                 left, top, right, bottom = (sample := samples.pop(slot)).region
-                images[slot] = _draw(sample, whole[:, top:bottom, left:right], transform, size)
+                images[slot] = _draw(sample, whole[:, top:bottom, left:right], transform, full)
 
     def finish() -> Batch:
-        shape = (len(slots.indices), 3, size, size)
+        shape = (len(slots.indices), 3, *full)
         images = torch.empty(shape, dtype=torch.uint8, device=device.torch)
         for group in _groups({slot: s.jpeg for slot, s in sorted(samples.items()) if s.jpeg}):
             decode_and_draw(group, images)
         for slot, sample in samples.items():
-            images[slot] = _draw(sample, device.upload(sample.pixels), transform, size)
+            images[slot] = _draw(sample, device.upload(sample.pixels), transform, full)
         return slots.batch(images)
 
     return load, len(slots.indices), finish
 
 
 def _crop_on_host(
-    picture: Picture, region: Region, room: int, transform: Transform, size: int
+    picture: Picture, region: Region, room: int, transform: Transform, shape: tuple[int, int]
 ) -> torch.Tensor:
     """A crop of more than `room` bytes is resized at once, as the device would have done it."""
     pixels = picture.region(region, 1)
-    if pixels.nbytes <= max(room, 3 * size * size):
+    if pixels.nbytes <= max(room, 3 * shape[0] * shape[1]):
         return torch.from_numpy(np.array(pixels)).permute(2, 0, 1)
     planes = (torch.from_numpy(np.array(pixels[None, :, :, channel])) for channel in range(3))
-    return torch.cat([_resize(plane, transform, size) for plane in planes])
+    return torch.cat([_resize(plane, transform, shape) for plane in planes])
 
 
 def _groups(pictures: dict[int, JpegPicture]) -> list[list[int]]:
@@ -112,15 +118,20 @@ def _decode(pictures: list, device: Device) -> list[torch.Tensor | None]:
     return _decode(pictures[:half], device) + _decode(pictures[half:], device)
 
 
-def _resize(pixels: torch.Tensor, transform: Transform, size: int) -> torch.Tensor:
-    image = F.interpolate(pixels[None].float(), size, mode=transform.interpolation, antialias=True)
+def _resize(pixels: torch.Tensor, transform: Transform, shape: tuple[int, int]) -> torch.Tensor:
+    image = F.interpolate(pixels[None].float(), shape, mode=transform.interpolation, antialias=True)
     return image[0].clamp_(0, 255).round_().to(torch.uint8)
 
 
-def _draw(sample: _Sample, pixels: torch.Tensor, transform: Transform, size: int) -> torch.Tensor:
-    image = _resize(pixels, transform, size)
+def _draw(
+    sample: _Sample, pixels: torch.Tensor, transform: Transform, full: tuple[int, int]
+) -> torch.Tensor:
+    image = _resize(pixels, transform, sample.shape)
     transpose, mirror, upend = ORIENTATIONS[sample.orientation]
     image = image.transpose(1, 2) if transpose else image
     if axes := [axis for axis, flip in ((1, upend), (2, mirror != sample.flip)) if flip]:
         image = image.flip(axes)
+    if transform.pad:
+        rows, columns = full[0] - image.shape[1], full[1] - image.shape[2]
+        image = F.pad(image, (columns // 2, columns - columns // 2, rows // 2, rows - rows // 2))
     return transform.augment(image.contiguous(), sample.rng) if transform.augments else image

@@ -20,6 +20,7 @@ from classifiers.data.sources.partition import DEFAULT_HOLDOUT
 from classifiers.data.transforms import Transform
 from classifiers.device import Device
 from classifiers.errors import require, some_of
+from classifiers.sizes import Size, shape_of
 
 logger = logging.getLogger(__name__)
 
@@ -68,10 +69,11 @@ class Split:
         return identity.identify(self.dataset)
 
     @property
-    def image_sizes(self) -> list[int]:
-        """Each side that its images have in the course of a run."""
+    def image_sizes(self) -> list[Size]:
+        """Each size that its images have in the course of a run."""
         transform = self.transform
-        return sorted({transform.size_at(n / 100) for n in range(101)}) if transform else []
+        sizes = (transform.size_at(n / 100) for n in range(101)) if transform else ()
+        return sorted(set(sizes), key=shape_of)
 
     def differs_from(self, record: DatasetRecord) -> bool:
         """In names, labels, file sizes, or the content of the images that the record samples."""

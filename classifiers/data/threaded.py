@@ -22,6 +22,7 @@ from classifiers.data.sources import ImageSource
 from classifiers.data.transforms import Transform
 from classifiers.data.unreadable import load_or_replace
 from classifiers.device import BufferPool
+from classifiers.sizes import Size, shape_of
 
 T = TypeVar("T")
 # One batch in the making: a call that loads each slot, the slot count, and a call that finishes.
@@ -134,10 +135,10 @@ class Slots:
 
 
 def plan_on_host(
-    slots: Slots, transform: Transform, size: int, buffers: BufferPool
+    slots: Slots, transform: Transform, size: Size, buffers: BufferPool
 ) -> BatchPlan[Batch]:
     """Every stage on the host."""
-    images = buffers.take((len(slots.indices), 3, size, size))
+    images = buffers.take((len(slots.indices), 3, *shape_of(size)))
     pixels, seeds, open_image = images.numpy(), slots.step.seeds, slots.source.open
 
     def load(slot: int) -> None:

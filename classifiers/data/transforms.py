@@ -9,8 +9,11 @@ import torch
 
 from classifiers.data import augment as augmentation
 from classifiers.data.images import Crop, Picture
+from classifiers.data.images.deep import GivenRange, IntensityRange, as_range
 from classifiers.data.images.render import FILTERS, render
+from classifiers.data.operations import apply_operations
 from classifiers.errors import require
+from classifiers.sizes import GivenSize, Size, as_size, shape_of
 
 DEFAULT_SIZE = 224
 DEFAULT_CROP_RATIO = 0.875
@@ -18,15 +21,31 @@ DEFAULT_INTERPOLATION = "bilinear"
 
 
 class Transform:
-    """Makes a square uint8 image. Subclasses choose the crop, and may augment the result."""
+    """Makes a uint8 image. Subclasses choose the crop, and may augment the result.
+
+    Args:
+        size: a side, or a height and a width.
+        pad: keep the whole image and its shape, on black.
+        intensity_range: for images of more than 8 bits, the values that become black and white, or
+            `image` for each image's own.
+    """
 
     oversampling = 1  # decode at no less than this many times the output's size
     augments = False
+    pad = False
+    intensity_range: IntensityRange = None
 
-    def __init__(self, size: int | None, interpolation: str | None) -> None:
-        self.size = DEFAULT_SIZE if size is None else size
+    def __init__(
+        self,
+        size: GivenSize | None,
+        interpolation: str | None,
+        *,
+        pad: bool | None = None,
+        intensity_range: GivenRange = None,
+    ) -> None:
+        self.size = as_size(DEFAULT_SIZE if size is None else size, "The image size")
+        self.pad, self.intensity_range = bool(pad), as_range(intensity_range)
         self.interpolation = interpolation or DEFAULT_INTERPOLATION
-        require(self.size > 0, f"The image size must be positive, not {size}.")
         require(
             self.interpolation in FILTERS,
             f"interpolation must be one of {', '.join(FILTERS)}, not {interpolation!r}.",
@@ -39,15 +58,24 @@ class Transform:
         """Changes a 3 x h x w uint8 image on any device. Called only if `augments` is set."""
         return image
 
-    def size_at(self, progress: float) -> int:
-        """The side of the images when this share of the run is done."""
+    def size_at(self, progress: float) -> Size:
+        """The size of the images when this share of the run is done."""
         return self.size
 
     def window(self, picture: Picture, out: np.ndarray) -> np.ndarray:
         """The part of `out` that the crop goes into. It fills any border itself."""
-        return out
+        return _centred(out, *self.fitted(picture, out.shape[1:])) if self.pad else out
+
+    def fitted(self, picture: Picture, shape: Sequence[int]) -> tuple[int, int]:
+        """The height and the width that the crop gets in an output of this shape."""
+        if not self.pad:
+            return shape[0], shape[1]
+        width, height = picture.size
+        factor = min(shape[0] / height, shape[1] / width)
+        return max(round(height * factor), 1), max(round(width * factor), 1)
 
     def draw(self, picture: Picture, seed: int, out: np.ndarray) -> None:
+        picture = picture.ranged(self.intensity_range)
         rng, window = random.Random(seed), self.window(picture, out)
         crop = self.crop(*picture.size, rng)
         pixels = out if window is out else np.empty(window.shape, np.uint8)
@@ -58,23 +86,35 @@ class Transform:
             out[:] = self.augment(torch.from_numpy(out), rng).numpy()
 
 
+def _centred(out: np.ndarray, height: int, width: int) -> np.ndarray:
+    """Blackens `out`, and gives its middle."""
+    out[:] = 0
+    top, left = (out.shape[1] - height) // 2, (out.shape[2] - width) // 2
+    return out[:, top : top + height, left : left + width]
+
+
 class TrainTransform(Transform):
     """torchvision's RandomResizedCrop and RandomHorizontalFlip, then optional augmentation.
 
     Args:
         scale: range of the crop's share of the area. None squashes the whole image instead.
-        ratio: range of the crop's width over its height.
+        ratio: range of the crop's width over its height, as a multiple of the output's.
         attempts: crops to try before falling back to a centred one.
         flip: probability of mirroring.
         shift: largest random translation, in output pixels.
         augment: `trivial` for TrivialAugmentWide, or `rand` for RandAugment with `num_ops`
             operations of `magnitude` (0 to 30).
-        start_size: progressive resizing. The side grows from this to `size` in four equal stages.
+        start_size: progressive resizing. The size grows from this to `size` in four equal stages.
+            One number is the short side.
+        vertical_flip: probability of turning upside down.
+        rotation: largest random angle, in degrees.
+        color_jitter: brightness, contrast and saturation each change by up to this share.
+        pad: takes no crop, so `scale` and `ratio` have no effect.
     """
 
     def __init__(
         self,
-        size: int | None = None,
+        size: GivenSize | None = None,
         interpolation: str | None = None,
         scale: Sequence[float] | None = (0.08, 1.0),
         ratio: Sequence[float] = (3 / 4, 4 / 3),
@@ -84,23 +124,42 @@ class TrainTransform(Transform):
         augment: str | None = None,
         num_ops: int = 2,
         magnitude: int = 9,
-        start_size: int | None = None,
+        start_size: GivenSize | None = None,
+        *,
+        vertical_flip: float = 0.0,
+        rotation: float = 0.0,
+        color_jitter: float = 0.0,
+        pad: bool | None = None,
+        intensity_range: GivenRange = None,
     ) -> None:
-        super().__init__(size, interpolation)
+        super().__init__(size, interpolation, pad=pad, intensity_range=intensity_range)
         for name, span in (("scale", (1, 1) if scale is None else scale), ("ratio", ratio)):
             valid = len(span) == 2 and 0 < span[0] <= span[1]
             require(valid, f"{name} must be [low, high] with 0 < low <= high, not {span}.")
-        require(0 <= flip <= 1, f"flip is a probability, from 0 to 1, not {flip}.")
-        require(shift >= 0, f"shift must not be negative, but is {shift}.")
-        require(
-            start_size is None or 0 < start_size <= self.size,
-            f"start_size must be from 1 to the training size ({self.size}), not {start_size}.",
-        )
-        self.scale, self.ratio = tuple(scale or ()), tuple(ratio)
-        self.attempts, self.flip, self.shift, self.start_size = attempts, flip, shift, start_size
+        for name, chance in (("flip", flip), ("vertical_flip", vertical_flip)):
+            require(0 <= chance <= 1, f"{name} is a probability, from 0 to 1, not {chance}.")
+        for name, limit in (("shift", shift), ("color_jitter", color_jitter)):
+            require(limit >= 0, f"{name} must not be negative, but is {limit}.")
+        require(0 <= rotation <= 180, f"rotation must be from 0 to 180 degrees, not {rotation}.")
+        height, width = shape_of(self.size)
+        self.start_size = None if start_size is None else self._first_size(start_size)
+        self.scale = () if self.pad else tuple(scale or ())
+        self.ratio = tuple(bound * (width / height) for bound in ratio)
+        self.attempts, self.flip, self.shift = attempts, flip, shift
+        self.vertical_flip, self.rotation, self.color_jitter = vertical_flip, rotation, color_jitter
         self.policy = augmentation.Policy(augment, num_ops, magnitude) if augment else None
-        self.augments = bool(self.policy or shift)
-        self._log_ratio = math.log(ratio[0]), math.log(ratio[1])
+        self.augments = bool(self.policy or shift or vertical_flip or rotation or color_jitter)
+        self._log_ratio = math.log(self.ratio[0]), math.log(self.ratio[1])
+
+    def _first_size(self, given: GivenSize) -> Size:
+        first, last = shape_of(as_size(given, "start_size")), shape_of(self.size)
+        if not isinstance(given, Sequence):
+            first = given * last[0] // min(last), given * last[1] // min(last)
+        require(
+            first[0] <= last[0] and first[1] <= last[1],
+            f"start_size must be from 1 to the training size ({self.size}), not {given}.",
+        )
+        return as_size(first)
 
     def crop(self, width: int, height: int, rng: random.Random) -> Crop:
         flip = rng.random() < self.flip
@@ -124,33 +183,52 @@ class TrainTransform(Transform):
     def augment(self, image: torch.Tensor, rng: random.Random) -> torch.Tensor:
         if self.shift:
             image = augmentation.shift(image, self.shift, rng)
-        return self.policy(image, rng) if self.policy else image
+        if self.policy:
+            image = self.policy(image, rng)
+        operations = self._further_operations(rng)
+        return apply_operations(image, operations) if operations else image
 
-    def size_at(self, progress: float) -> int:
+    def _further_operations(self, rng: random.Random) -> list[tuple[str, float]]:
+        """A setting that is 0 draws nothing."""
+        operations, jitter = [], self.color_jitter
+        if self.vertical_flip and rng.random() < self.vertical_flip:
+            operations.append(("FlipVertical", 0.0))
+        if self.rotation:
+            operations.append(("Rotate", rng.uniform(-self.rotation, self.rotation)))
+        for name in ("Brightness", "Contrast", "Color") if jitter else ():
+            operations.append((name, max(-1, rng.uniform(-jitter, jitter))))
+        return operations
+
+    def size_at(self, progress: float) -> Size:
         stage = int(progress * 4)
         if self.start_size is None or stage >= 3:
             return self.size
-        return self.start_size + (self.size - self.start_size) * stage // 3 // 8 * 8
+        sides = zip(shape_of(self.start_size), shape_of(self.size))
+        return as_size([first + (last - first) * stage // 3 // 8 * 8 for first, last in sides])
 
 
 class EvalTransform(Transform):
-    """Resizes the short side to `size / crop_ratio` and takes the centre, as torchvision's Resize
-    and CenterCrop do. So a ratio above 1 leaves a black border.
+    """Resizes the image to just cover `size / crop_ratio` and takes the centre, as torchvision's
+    Resize and CenterCrop do. So a ratio above 1 leaves a black border.
 
-    With `squash`, it resizes both sides to `size / squash_crop_ratio` instead.
+    With `squash`, it resizes both sides to `size / squash_crop_ratio` instead. `pad` goes
+    before both.
     """
 
     oversampling = 2  # published accuracies come from full decodes; stay close to them
 
     def __init__(
         self,
-        size: int | None = None,
+        size: GivenSize | None = None,
         interpolation: str | None = None,
         crop_ratio: float | None = None,
         squash: bool | None = None,
         squash_crop_ratio: float | None = None,
+        *,
+        pad: bool | None = None,
+        intensity_range: GivenRange = None,
     ) -> None:
-        super().__init__(size, interpolation)
+        super().__init__(size, interpolation, pad=pad, intensity_range=intensity_range)
         self.crop_ratio = DEFAULT_CROP_RATIO if crop_ratio is None else crop_ratio
         self.squash = bool(squash)
         self.squash_crop_ratio = 1.0 if squash_crop_ratio is None else squash_crop_ratio
@@ -158,32 +236,30 @@ class EvalTransform(Transform):
             ratio = getattr(self, name)
             require(0 < ratio <= 2, f"{name} must be above 0 and at most 2, not {ratio}.")
         ratio = self.squash_crop_ratio if squash else self.crop_ratio
-        self.resize = max(int(self.size / ratio + 1e-6), 1)
+        self.resize = as_size([max(int(side / ratio + 1e-6), 1) for side in shape_of(self.size)])
 
     def crop(self, width: int, height: int, rng: random.Random) -> Crop:
-        if self.squash and self.resize <= self.size:
+        (rows, columns), resized = shape_of(self.size), self._resized(width, height)
+        if self.pad or (self.squash and resized[0] <= columns and resized[1] <= rows):
             return Crop((0, 0, width, height))
-        (left, right), (top, bottom) = map(
-            self._centre, (width, height), self._resized(width, height)
-        )
+        (left, right), (top, bottom) = map(_centre, (width, height), resized, (columns, rows))
         return Crop((left, top, right, bottom), cut=False)
 
     def window(self, picture: Picture, out: np.ndarray) -> np.ndarray:
-        if self.resize >= self.size:
-            return out
-        out[:] = 0
-        width, height = (min(side, self.size) for side in self._resized(*picture.size))
-        left, top = (self.size - width) // 2, (self.size - height) // 2
-        return out[:, top : top + height, left : left + width]
+        if self.pad or min(shape_of(self.resize)) >= min(shape_of(self.size)):
+            return super().window(picture, out)
+        (rows, columns), (width, height) = shape_of(self.size), self._resized(*picture.size)
+        return _centred(out, min(height, rows), min(width, columns))
 
     def _resized(self, width: int, height: int) -> tuple[int, int]:
+        rows, columns = shape_of(self.resize)
         if self.squash:
-            return self.resize, self.resize
-        short = min(width, height)
-        return int(self.resize * width / short), int(self.resize * height / short)
+            return columns, rows
+        return max(columns, rows * width // height), max(rows, columns * height // width)
 
-    def _centre(self, length: int, resized: int) -> tuple[float, float]:
-        if resized < self.size:
-            return 0, length
-        start = round((resized - self.size) / 2)
-        return start * length / resized, (start + self.size) * length / resized
+
+def _centre(length: int, resized: int, kept: int) -> tuple[float, float]:
+    if resized < kept:
+        return 0, length
+    start = round((resized - kept) / 2)
+    return start * length / resized, (start + kept) * length / resized

@@ -4,15 +4,17 @@ import contextlib
 import functools
 import io
 import re
+import sys
 import warnings
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from PIL import Image, UnidentifiedImageError, features
+from PIL import Image, TiffImagePlugin, UnidentifiedImageError, features
 
 from classifiers.data.images import budget
 from classifiers.data.images.colour import RgbView
+from classifiers.data.images.deep import DeepView, as_array, is_deep_grey
 from classifiers.data.images.jpeg import ORIENTATION_TAG
 from classifiers.errors import UnreadableImage, install_hint
 
@@ -29,6 +31,9 @@ _SIGNATURE = re.compile(
 )
 # Bytes a pixel at the peak, for the decoders that keep whole copies of their own.
 _COSTLY = {"WEBP": 22, "JPEG2000": 25, "AVIF": 22, "HEIF": 22}
+_DEEP_COLOUR = re.compile(r"(RGB[AX]?;16)([BLN])")  # Pillow's names for how a file stores it
+_DEEP_COLOUR_BYTES = 22  # a pixel, at the peak
+_DEEP_JPEG = re.compile(rb"\xff[\xc1-\xc3]\0[\x0b\x11]([\x09-\x10])")
 _BYTES_PER_LINE = 64  # Pillow's row pointers and the resizing filters, which count in a thin image
 
 
@@ -73,6 +78,7 @@ def opened(data: bytes, reduction: int = 1) -> Iterator[Image.Image]:
     try:
         image = _open(data, reduction)
         per_pixel = _COSTLY.get(image.format or "", budget.BYTES_PER_PIXEL)
+        per_pixel = _DEEP_COLOUR_BYTES if _is_deep_colour(image) else per_pixel
         size = per_pixel * image.width * image.height + _BYTES_PER_LINE * sum(image.size)
         if size + len(data) > budget.ALLOWANCE:
             del image  # merely opening an animation can fill a canvas
@@ -108,10 +114,75 @@ def _describe(data: bytes) -> str:
         return f"HEIC needs {install_hint('heic', 'pillow-heif')}"
     if data[:256].lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<"):
         return "an HTML or XML page, not an image"
+    if kind := _unsupported_kind(data):
+        return f"{kind} is not supported; convert it to a PNG, or a TIFF with one channel"
     return "damaged or truncated" if has_image_signature(data) else "not an image in a known format"
 
 
-def load(image: Image.Image) -> int:
+def _unsupported_kind(data: bytes) -> str | None:
+    """What a file is that Pillow does not open, if it seems whole."""
+    if data.startswith(b"\xff\xd8") and data.endswith(b"\xff\xd9"):
+        frame = _DEEP_JPEG.search(data.partition(b"\xff\xda")[0])
+        return f"a {frame[1][0]}-bit JPEG" if frame else None
+    tiff = TiffImagePlugin
+    with contextlib.suppress(Exception):  # no TIFF, or a damaged one
+        tags = tiff.ImageFileDirectory_v2(data[: 16 if data[2] == ord("+") else 8])
+        (stream := io.BytesIO(data)).seek(tags.next)
+        tags.load(stream)
+        starts = tags.get(tiff.STRIPOFFSETS) or tags[tiff.TILEOFFSETS]
+        lengths = tags.get(tiff.STRIPBYTECOUNTS) or tags[tiff.TILEBYTECOUNTS]
+        is_whole = max(map(sum, zip(starts, lengths))) <= len(data)
+        if is_whole and tags[tiff.IMAGEWIDTH] and tags[tiff.IMAGELENGTH]:
+            channels, bits = tags.get(tiff.SAMPLESPERPIXEL, 1), tags[tiff.BITSPERSAMPLE][0]
+            numbers = "floats" if 3 in tags.get(tiff.SAMPLEFORMAT, ()) else "integers"
+            return f"this kind of TIFF ({channels} x {bits}-bit {numbers} a pixel)"
+    return None
+
+
+def is_deep(data: bytes) -> bool:
+    """Whether `view_of` gives a `DeepView`, from the header alone."""
+    if data.startswith(b"\xff\xd8"):
+        return False
+    with opened(data) as image:
+        return is_deep_grey(image) or _is_deep_colour(image)
+
+
+def _is_deep_colour(image: Any) -> bool:
+    """Known only until the image is loaded."""
+    return image.format in ("PNG", "TIFF") and any(
+        _DEEP_COLOUR.search(str(tile[3])) for tile in image.tile[:1]
+    )
+
+
+def _low_bytes(data: bytes) -> Image.Image:
+    """Pillow keeps the high byte of 16-bit colour. Told the wrong byte order, it keeps the low."""
+    other = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
+
+    def swapped(arguments: Any) -> Any:
+        if isinstance(arguments, tuple):
+            return swapped(arguments[0]), *arguments[1:]
+        return _DEEP_COLOUR.sub(lambda match: match[1] + other[match[2]], arguments)
+
+    image: Any = _open(data, 1)
+    make = getattr(image.tile[0], "_make", tuple)  # named tuples in later versions
+    image.tile = [make((*tile[:3], swapped(tile[3]))) for tile in image.tile]
+    image.load()
+    return image
+
+
+def view_of(image: Image.Image, data: bytes | None = None) -> tuple[RgbView, int]:
+    """Decodes a Pillow image, and gives its EXIF orientation too. `data` is its file."""
+    is_deep_colour, orientation = data and _is_deep_colour(image), _load(image)
+    if data and is_deep_colour:
+        values = as_array(image)[:, :, :3].astype(np.uint16)
+        values <<= 8
+        values |= as_array(_low_bytes(data))[:, :, :3]
+        alpha = image.convert("RGBA").getchannel("A") if image.has_transparency_data else None
+        return DeepView(values, as_array(alpha) if alpha else None), orientation
+    return DeepView.of_grey(image) if is_deep_grey(image) else RgbView(image), orientation
+
+
+def _load(image: Image.Image) -> int:
     """Decodes a Pillow image, and returns its EXIF orientation."""
     image.load()  # first, because Pillow turns TIFFs upright as it loads them
     orientation: Any = None
@@ -122,5 +193,5 @@ def load(image: Image.Image) -> int:
 
 def pixels_of(image: Image.Image) -> tuple[np.ndarray, int]:
     """A Pillow image of any mode as H x W x 3 bytes, and its EXIF orientation."""
-    orientation = load(image)
-    return RgbView(image).region((0, 0, *image.size)), orientation
+    view, orientation = view_of(image)
+    return view.region((0, 0, *view.size)), orientation

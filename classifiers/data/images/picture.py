@@ -7,10 +7,12 @@ import numpy as np
 
 from classifiers.data.images import budget, general, jpeg
 from classifiers.data.images.colour import Region, RgbView
+from classifiers.data.images.deep import OWN_RANGE, DeepView, IntensityRange
 from classifiers.errors import UnreadableImage
 
 GIANT_PIXELS = 100_000_000  # a larger image is never held whole as RGB only to be shrunk
 _GIANT_DETAIL = 16  # times the detail needed, which keeps a giant close to its exact resizing
+_LEGIBLE_CONTRAST = 1 / 4
 
 # What makes stored pixels upright, by EXIF orientation: (transpose, then mirror, then upend).
 ORIENTATIONS = {
@@ -52,6 +54,14 @@ class Picture:
         """Pixels of the image shrunk by `reduction`, valid until this thread's next call."""
         raise NotImplementedError
 
+    def ranged(self, intensity_range: IntensityRange) -> "Picture":
+        """With these values as black and white, if it has more than 8 bits. None is no change."""
+        return self
+
+    def legible(self) -> "Picture":
+        """For people: in its own range, if it has more than 8 bits and would be dim."""
+        return self
+
     def whole(self, reduction: int = 1) -> np.ndarray:
         right, bottom = -(-self.width // reduction), -(-self.height // reduction)
         return self.region((0, 0, right, bottom), reduction)
@@ -76,7 +86,7 @@ class GiantPicture(Picture):
 
     def __init__(self, view: RgbView, orientation: int) -> None:
         self.view, self.orientation = view, orientation
-        self.width, self.height = view.image.size
+        self.width, self.height = view.size
         view.region((0, 0, 1, 1))  # a mode that cannot be converted fails now
 
     def reduction(self, spare: float) -> int:
@@ -84,6 +94,24 @@ class GiantPicture(Picture):
 
     def region(self, region: Region, reduction: int) -> np.ndarray:
         return self.view.region(region, reduction)
+
+
+class DeepPicture(GiantPicture):
+    """Keeps values of more than 8 bits, so that any range can still be chosen."""
+
+    view: DeepView
+
+    def reduction(self, spare: float) -> int:
+        return super().reduction(spare) if self.width * self.height > GIANT_PIXELS else 1
+
+    def ranged(self, intensity_range: IntensityRange) -> "DeepPicture":
+        if intensity_range is None:
+            return self
+        return DeepPicture(self.view.ranged(intensity_range), self.orientation)
+
+    def legible(self) -> Picture:
+        is_dim = self.view.levels().contrast < _LEGIBLE_CONTRAST
+        return self.ranged(OWN_RANGE) if is_dim and self.view.span[0] < self.view.span[1] else self
 
 
 class JpegPicture(Picture):
@@ -128,8 +156,9 @@ def open_picture(data: bytes) -> Picture:
 
 def _decode(data: bytes, orientation: int | None = None) -> Picture:
     with general.opened(data) as image:
-        found = general.load(image)
-        view = RgbView(image)
+        view, found = general.view_of(image, data)
+        if isinstance(view, DeepView):
+            return DeepPicture(view, orientation or found)
         if image.width * image.height > GIANT_PIXELS:
             return GiantPicture(view, orientation or found)
         return DecodedPicture(view.region((0, 0, *image.size)), orientation or found)

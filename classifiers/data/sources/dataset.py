@@ -13,6 +13,7 @@ import numpy as np
 
 from classifiers.checkpoint.card import MULTI_LABEL
 from classifiers.data.images import Picture, read_file
+from classifiers.data.images.deep import GivenRange, as_range
 from classifiers.data.labels import class_name, map_classes
 from classifiers.data.sources.catalog import LEFT_OUT, TRAIN
 from classifiers.data.sources.corrections import Corrections, apply_corrections, read_corrections
@@ -56,6 +57,7 @@ class ImageDataset(ImageSource):
         group_pattern: a regular expression that finds an image's group in its path.
         folds, fold: `val` is part `fold` (by default 0) of the training images; `train`, the rest.
         corrections: a CSV of `path,label`. An empty label leaves the image out.
+        intensity_range: as our transforms take it, for any other transform or none.
 
     The other keys say how the root is read. docs/data.md describes them all.
 
@@ -87,7 +89,9 @@ class ImageDataset(ImageSource):
         folds: int | None = None,
         fold: int | None = None,
         corrections: str | os.PathLike[str] | Corrections | None = None,
+        intensity_range: GivenRange = None,
     ) -> None:
+        self.intensity_range = as_range(intensity_range)
         self.root, self.transform = resolve_root(root), transform
         self.holdout = DEFAULT_HOLDOUT if holdout is None else holdout
         self.partition = Partition(self.holdout, folds, 0 if folds and fold is None else fold)

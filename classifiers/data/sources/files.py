@@ -11,9 +11,10 @@ from PIL import Image
 from PIL.JpegImagePlugin import JpegImageFile
 
 from classifiers.data.images import Picture, budget, open_picture, read_file
-from classifiers.data.images.general import decode, opened, pixels_of
+from classifiers.data.images.deep import DeepView, is_deep_grey
+from classifiers.data.images.general import decode, opened, pixels_of, view_of
 from classifiers.data.images.jpeg import ORIENTATION_TAG
-from classifiers.data.images.picture import DecodedPicture
+from classifiers.data.images.picture import DecodedPicture, DeepPicture
 from classifiers.data.sources.dataset import ImageDataset
 from classifiers.data.sources.opening import resolve_root
 from classifiers.data.sources.shards import is_pack
@@ -22,6 +23,7 @@ from classifiers.data.sources.walk import find_images
 from classifiers.errors import UnreadableImage
 
 Item = tuple[str, Callable[[], Picture]]
+_DEEP_TYPES = ("uint16", "int16", "int32", "float16", "float32", "float64")
 
 
 class LooseImages(ImageSource):
@@ -37,7 +39,7 @@ class LooseImages(ImageSource):
         return self._items[index][0]
 
     def open(self, index: int) -> Picture:
-        return self._items[index][1]()
+        return self._items[index][1]().ranged(self.intensity_range)
 
 
 def _expand(item: Any) -> Iterator[Item]:
@@ -103,6 +105,8 @@ def _state(image: Any) -> tuple:
 def _from_pillow(image: Image.Image) -> Picture:
     """A JPEG file is decoded at a reduced scale, so an image that is still just its file goes the
     same way, to give the same result."""
+    if is_deep_grey(image):
+        return DeepPicture(*view_of(image))
     if not isinstance(image, JpegImageFile) or image.tell():
         return DecodedPicture(*pixels_of(image))
     with contextlib.suppress(OSError):  # the file may be gone
@@ -121,10 +125,16 @@ def _from_pillow(image: Image.Image) -> Picture:
 def _from_array(item: Any) -> Picture:
     array = np.asarray(item)
     array = array[:, :, 0] if array.shape[2:] == (1,) else array
-    is_image = array.size and (array.ndim == 2 or array.shape[2:] in ((3,), (4,)))
-    if not is_image or array.dtype != np.uint8:
-        _refuse(f"arrays must be H x W x 3 (or 1 or 4) uint8, not {array.shape} {array.dtype}")
+    is_deep = array.dtype.name in _DEEP_TYPES and array.shape[2:] in ((), (3,))
+    is_plain = array.dtype == np.uint8 and array.shape[2:] in ((), (3,), (4,))
+    if not (array.size and array.ndim > 1 and (is_deep or is_plain)):
+        _refuse(
+            "arrays must be H x W x 3 (or 1 or 4) uint8, or H x W x 3 (or 1) of 16 bits or floats, "
+            f"not {array.shape} {array.dtype}"
+        )
     budget.claim(budget.BYTES_PER_PIXEL * array.shape[0] * array.shape[1])
+    if is_deep:
+        return DeepPicture(DeepView(array), 1)
     return DecodedPicture(*pixels_of(Image.fromarray(array)))
 
 

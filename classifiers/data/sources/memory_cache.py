@@ -5,7 +5,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from classifiers.data.images.picture import DecodedPicture, JpegPicture, Picture, Region
+from classifiers.data.images.picture import (
+    DecodedPicture,
+    DeepPicture,
+    JpegPicture,
+    Picture,
+    Region,
+)
 
 _OVERHEAD = 1000  # bytes of Python objects for each thing kept
 
@@ -36,6 +42,10 @@ class MemoryCache:
             picture = self._pictures[index] = _KeptJpeg(picture, self)
         elif isinstance(picture, DecodedPicture) and self.reserve(picture.pixels.nbytes):
             self._pictures[index] = picture
+        elif isinstance(picture, DeepPicture):
+            arrays = picture.view.values, picture.view.alpha
+            if self.reserve(sum(array.nbytes for array in arrays if array is not None)):
+                self._pictures[index] = picture
         return picture
 
 

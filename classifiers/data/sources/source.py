@@ -11,7 +11,9 @@ from torch.utils.data import Dataset
 from classifiers.checkpoint.card import SINGLE_LABEL
 from classifiers.data.images import Picture, open_picture
 from classifiers.data.images.budget import within_budget
+from classifiers.data.images.deep import IntensityRange
 from classifiers.data.transforms import Transform
+from classifiers.sizes import shape_of
 
 
 class ImageSource(Dataset):
@@ -25,6 +27,12 @@ class ImageSource(Dataset):
     labels: np.ndarray  # a class number for each image; for `multi_label`, a row of 0s and 1s
     task: str = SINGLE_LABEL
     transform: Transform | Callable | None = None
+    intensity_range: IntensityRange = None  # in which `open` gives images of more than 8 bits
+
+    @property
+    def range_in_use(self) -> IntensityRange:
+        own = self.transform.intensity_range if isinstance(self.transform, Transform) else None
+        return own or self.intensity_range
 
     def read(self, index: int) -> bytes:
         """The encoded image. Raises `OSError` if it is not to be had."""
@@ -35,7 +43,7 @@ class ImageSource(Dataset):
         raise NotImplementedError
 
     def open(self, index: int) -> Picture:
-        return open_picture(self.read(index))
+        return open_picture(self.read(index)).ranged(self.intensity_range)
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -47,7 +55,7 @@ class ImageSource(Dataset):
         label, picture, transform = self.labels[index], self.open(index), self.transform
         label = torch.from_numpy(label.astype(np.int64)) if label.ndim else int(label)
         if isinstance(transform, Transform):
-            out = np.empty((3, transform.size, transform.size), np.uint8)
+            out = np.empty((3, *shape_of(transform.size)), np.uint8)
             transform.draw(picture, int(torch.randint(2**62, ())), out)
             return torch.from_numpy(out), label
         image = Image.fromarray(picture.upright())
