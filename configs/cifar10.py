@@ -28,6 +28,6 @@ lr_multiplier.scheduler = L(LinearParamScheduler)(start_value=1.0, end_value=0.0
 lr_multiplier.warmup_epochs = 2
 
 train.epochs = 28
-train.channels_last = True  # faster for this network, on a CPU too
+train.channels_last = True
 train.log_period = 100
 train.output_dir = "output/cifar10"

@@ -20,6 +20,7 @@ dataloader.train.total_batch_size = None  # 16 to 128
 optimizer.lr = 1e-2  # of the new head
 optimizer.params.backbone_lr_factor = 0.1
 optimizer.params.depth_decay = 0.25
+optimizer.params.freeze_below = 0.02  # the first quarter, whose rate would be next to nothing
 
 train.epochs = None  # 5 to 30
 train.output_dir = "output/finetune"

@@ -1,4 +1,4 @@
-"""`benchmark-train`: our step from disk and on a batch that is already there, and two peers."""
+"""`benchmark-train`: our step from disk and on a batch that is already there, and its peers."""
 
 import copy
 import logging
@@ -18,6 +18,7 @@ from classifiers.benchmark.timing import Contender, race
 from classifiers.checkpoint import open_checkpoint
 from classifiers.config import TrainOptions, build
 from classifiers.device import Precision
+from classifiers.device.host import without_huge_pages
 from classifiers.engine.job import prepare_job, read_config
 from classifiers.engine.launch import Rank
 from classifiers.engine.resolve import resolve
@@ -50,12 +51,15 @@ def compare_training(
         contenders[name] = _ours(*build_trainer(*parts), job.options)
     if work := workload_of(loader, job.device):
         network, fp32 = network_of(model), Precision(job.device)
-        plain = job.device.place(copy.deepcopy(network), channels_last=False)
-        tuned = job.device.place(copy.deepcopy(network), channels_last=True)
-        contenders["plain"] = _loop(cfg.optimizer, plain, fp32, work, loaders.usual_loader)
-        contenders["timm"] = _loop(
-            cfg.optimizer, tuned, job.precision, work, _timm_loader, torch.channels_last
-        )
+        for name, precision, make_loader, channels_last in (
+            ("plain", fp32, loaders.usual_loader, False),
+            # With its own defaults, and then with what a user would tune.
+            ("timm", fp32, _timm_loader, False),
+            ("timm tuned", job.precision, _timm_loader, True),
+        ):
+            peer = job.device.place(copy.deepcopy(network), channels_last)
+            layout = torch.channels_last if channels_last else torch.contiguous_format
+            contenders[name] = _loop(cfg.optimizer, peer, precision, work, make_loader, layout)
     speeds = race(contenders, job.device, rounds, seconds)
 
     ours = speeds["native"].median
@@ -100,15 +104,16 @@ def _loop(
     scaler, device = precision.scaler(), precision.device.torch
 
     def start(seed: int) -> Generator[int, None, None]:
-        for images, labels in make_loader(work, seed):
-            images = images.to(device, non_blocking=True, memory_format=layout)
-            with precision.autocast():
-                loss = F.cross_entropy(network(images), labels.to(device, non_blocking=True))
-            optimizer.zero_grad()
-            scaler.scale(loss).backward()
-            scaler.step(optimizer)
-            scaler.update()
-            yield len(images)
+        with without_huge_pages():
+            for images, labels in make_loader(work, seed):
+                images = images.to(device, non_blocking=True, memory_format=layout)
+                with precision.autocast():
+                    loss = F.cross_entropy(network(images), labels.to(device, non_blocking=True))
+                optimizer.zero_grad()
+                scaler.scale(loss).backward()
+                scaler.step(optimizer)
+                scaler.update()
+                yield len(images)
 
     return Contender(start, **loaders.worker_pacing(work.workers))
 

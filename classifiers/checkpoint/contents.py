@@ -59,7 +59,7 @@ class RunRecord:
         config: the text of `config.yaml`.
         inherited: the preprocessing that came with the initial weights.
         blank_start: the initial weights had no BatchNorm statistics.
-        decay_exemptions: False for a run from before `parameter_groups` had them.
+        defaults: 1 for a run that release 0.1 began, which keeps that release's ways.
     """
 
     seed: int
@@ -68,7 +68,8 @@ class RunRecord:
     dataset: DatasetRecord
     inherited: Preprocessing
     blank_start: bool = False
-    decay_exemptions: bool = True
+    channels_last: bool = False
+    defaults: int = 2
 
     def to_dict(self) -> dict[str, Any]:
         parts = {"dataset": to_mapping(self.dataset), "inherited": to_mapping(self.inherited)}
@@ -81,7 +82,7 @@ class RunRecord:
             "dataset": from_mapping(DatasetRecord, {**content["dataset"], "samples": samples}),
             "inherited": from_mapping(Preprocessing, content["inherited"]),
         }
-        return from_mapping(cls, {"decay_exemptions": False, **content, **parts})
+        return from_mapping(cls, {"defaults": 1, **content, **parts})
 
 
 @dataclass(frozen=True)

@@ -72,6 +72,7 @@ class TrainOptions:
 
     # New keys go last, so that positional arguments keep their meaning.
     lower_is_better: bool | None = None
+    fold_batch_norm: bool | None = None
 
 
 def default_train() -> DictConfig:

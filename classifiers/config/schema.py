@@ -27,6 +27,7 @@ _WORDS: dict[Any, str] = {
     dict: "a group of keys",
     type(None): "null",
 }
+_BUILT = ("model", "dataloader.", "optimizer", "lr_multiplier", "train.hooks")
 
 
 def declared(node: Any, key: str) -> dict[str, Any]:
@@ -73,18 +74,19 @@ def check_kind(key: str, value: Any, kinds: set[Any]) -> None:
 
 
 def check_config(cfg: DictConfig) -> None:
-    """Checks `train`, and every call of something of ours, with interpolations resolved."""
+    """Checks `train`, the values in calls of ours, and the names in all calls that a run makes."""
     for key, node in walk(cfg):
         if not isinstance(node, DictConfig):
             continue
         target = target_of(node)
-        if target and not str(getattr(target, "__module__", "")).startswith("classifiers."):
+        is_ours = not target or str(getattr(target, "__module__", "")).startswith("classifiers.")
+        if not (is_ours or key.startswith(_BUILT)):
             continue
         annotations = declared(node, key)
         for name in map(str, node):
-            if name in annotations:
+            if name in annotations and is_ours:
                 _check_value(f"{key}.{name}", node, name, annotations[name])
-            elif target and name != "_target_":
+            elif target and name not in (*annotations, "_target_"):
                 hint = suggestion(name, annotations)
                 require("**" in annotations, f"{key}.{name} is not an argument of its call.{hint}")
 

@@ -15,6 +15,7 @@ from classifiers.deploy.restore import restore
 from classifiers.device import select_device
 from classifiers.errors import require
 from classifiers.modeling.tasks import task_named
+from classifiers.modeling.tuning import uses_channels_last
 
 
 @dataclass
@@ -77,7 +78,8 @@ class Predictor:
     ) -> None:
         self.device = select_device(str(device))
         self.restored = restore(checkpoint, config_file, overrides, ema)
-        self.model = self.device.place(self.restored.model)
+        model, run = self.restored.model, self.restored.run
+        self.model = self.device.place(model, uses_channels_last(None, self.device, model, run))
         self.classes, self.weights = self.restored.classes, self.restored.weights
         self.task = self.restored.card.task
         self._task = task_named(self.task)

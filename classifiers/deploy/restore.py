@@ -9,7 +9,7 @@ import torch
 from omegaconf import DictConfig
 from torch import nn
 
-from classifiers.checkpoint import ModelCard, open_checkpoint
+from classifiers.checkpoint import ModelCard, RunRecord, open_checkpoint
 from classifiers.checkpoint.card import GEOMETRY
 from classifiers.config import build, load_config
 from classifiers.config.nodes import calls
@@ -27,6 +27,7 @@ class Restored:
     weights: str  # `live` or `ema`
     has_ema: bool
     card: ModelCard
+    run: RunRecord | None = None
 
     def logits(self, batch: Any) -> torch.Tensor:
         """A network may have more outputs than there are classes. Those stand for nothing."""
@@ -78,7 +79,7 @@ def restore(
     config = None if card.network else _for_prediction(cfg.model, card)
     model = build_model(card, saved, config, ema=ema, resample=False).eval()
     classes, which = list(card.class_names or ()), "ema" if ema else "live"
-    return Restored(model, classes, transform, which, bool(saved.ema), card)
+    return Restored(model, classes, transform, which, bool(saved.ema), card, saved.run)
 
 
 def _custom_transform(dataloader: DictConfig, card: ModelCard, overrides: Sequence[str]) -> Any:

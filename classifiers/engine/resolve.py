@@ -99,7 +99,9 @@ def resolve(given: DictConfig, weights: Checkpoint | None = None, resume: bool =
         )
     length = run_length(train.loader, options)
     cfg.train.max_iter, cfg.train.epochs = length.max_iter, length.epochs or options.epochs
-    _resolve_optimizer(cfg, train.total_batch_size, not run or run.decay_exemptions)
+    _resolve_optimizer(cfg, train.total_batch_size)
+    if run and run.defaults == 1:
+        _keep_first_defaults(cfg)
     OmegaConf.set_readonly(cfg, True)
     return Resolved(cfg, card, inherited, train, test, length)
 
@@ -211,7 +213,7 @@ def _has_statistics(model: Any, weights: Checkpoint | None) -> bool:
     return has_statistics(build(model).state_dict())
 
 
-def _resolve_optimizer(cfg: DictConfig, batch: int | None, decay_exemptions: bool) -> None:
+def _resolve_optimizer(cfg: DictConfig, batch: int | None) -> None:
     optimizer = cfg.get("optimizer")
     require(
         target_of(optimizer), "The config's `optimizer` must be a lazy call, such as L(SGD)(...)."
@@ -223,5 +225,10 @@ def _resolve_optimizer(cfg: DictConfig, batch: int | None, decay_exemptions: boo
         logger.info(
             f"Learning rate {base:g} for a batch of {reference} is {optimizer.lr:g} for {batch}"
         )
-    if not decay_exemptions and calls(optimizer.get("params"), parameter_groups):
-        optimizer.params.decay_exemptions = False
+
+
+def _keep_first_defaults(cfg: DictConfig) -> None:
+    """A run of release 0.1 goes on with its parameter groups and its arithmetic."""
+    cfg.train.fold_batch_norm = bool(cfg.train.fold_batch_norm)
+    if calls(cfg.optimizer.get("params"), parameter_groups):
+        cfg.optimizer.params.decay_exemptions, cfg.optimizer.params.freeze_below = False, 0.0

@@ -37,6 +37,8 @@ def find_start(store: CheckpointStore, config: str, seed: int | None) -> Checkpo
     changes = differences(run.config, config)
     # A key that this release has added is no change.
     changes = {key: pair for key, pair in changes.items() if pair != (UNSET, None)}
+    if run.defaults == 1:  # `resolve` keeps it off
+        changes.pop("optimizer.params.freeze_below", None)
     changes.pop("train.output_dir", None)
     changes.pop("train.seed", None)
     if seed not in (None, run.seed):

@@ -17,6 +17,7 @@ from classifiers.engine.signals import handling
 from classifiers.errors import require
 from classifiers.evaluation.tester import Tester
 from classifiers.modeling.build import build_model, check_model
+from classifiers.modeling.tuning import uses_channels_last
 from classifiers.modeling.weights import load_weights, network_of
 
 
@@ -44,7 +45,10 @@ def do_test(
     test.log("Scoring", "test")
     model = build_model(card, weights, cfg.model)
     check_model(model, card, test.image_sizes)
-    models = [job.device.place(model, job.use_ipex or options.channels_last).eval()]
+    layout = uses_channels_last(
+        options.channels_last, job.device, model, weights.run if weights else None
+    )
+    models = [job.device.place(model, job.use_ipex or layout).eval()]
     if weights and weights.ema:
         models.append(copy.deepcopy(model))
         load_weights(models[1], weights.ema, "the EMA weights")

@@ -11,7 +11,7 @@ from classifiers.checkpoint import Checkpoint, RunRecord, open_checkpoint
 from classifiers.config import build, read_options
 from classifiers.data.leaks import warn_of_leaks
 from classifiers.data.splits import inputs_of
-from classifiers.device import Precision, ipex
+from classifiers.device import Device, Precision, ipex
 from classifiers.device.distributed import (
     copy_from_main,
     distribute,
@@ -25,6 +25,7 @@ from classifiers.engine.signals import handling
 from classifiers.engine.trainer import Trainer
 from classifiers.evaluation.tester import Tester
 from classifiers.modeling.build import build_model, check_model
+from classifiers.modeling.tuning import fold_batch_norm, uses_channels_last
 from classifiers.modeling.weights import has_statistics, load_weights, network_of
 from classifiers.solver import MovingAverage
 from classifiers.solver.build import build_optimizer, build_schedule, restore_optimizer
@@ -59,7 +60,7 @@ def do_train(job: Job, should_resume: bool = False, overwrite: bool = False) -> 
     job.device.seed(cfg.train.seed)
     model = build_model(card, weights, cfg.model, new_classes=not saved, resample=not saved)
     check_model(model, card, test.image_sizes if test else [], train.image_sizes)
-    record = _record(run, job.config_text, model, saved.run if saved else None)
+    record = _record(run, job.config_text, model, job.device, saved.run if saved else None)
     trainer, average = build_trainer(
         model, train.loader, cfg.optimizer, cfg.train, job.precision, job.use_ipex, saved
     )
@@ -121,7 +122,8 @@ def build_trainer(
         else:
             logger.warning("train.sync_bn needs GPUs. Each process keeps its own statistics.")
     # IPEX goes to channels-last by itself, and fuses the update in its own way.
-    device.place(model, use_ipex or options.channels_last)
+    run = saved.run if saved else None
+    device.place(model, use_ipex or uses_channels_last(options.channels_last, device, model, run))
     optimizer = build_optimizer(optimizer_config, model, None if use_ipex else precision)
     if saved and saved.progress:
         restore_optimizer(optimizer, saved.progress.trainer["optimizer"])
@@ -133,12 +135,16 @@ def build_trainer(
         model, optimizer = ipex.optimize_for_training(model, optimizer, precision)
     if options.compile:
         device.compile(network_of(model))
+    elif not use_ipex:
+        fold_batch_norm(options.fold_batch_norm, model)
     wrapped = distribute(model, device, **train_config.ddp)
     step = options.seed or 0, options.accumulate, options.clip_grad_norm
     return Trainer(wrapped, loader, optimizer, precision, *step), average
 
 
-def _record(run: Resolved, config: str, model: nn.Module, earlier: RunRecord | None) -> RunRecord:
+def _record(
+    run: Resolved, config: str, model: nn.Module, device: Device, earlier: RunRecord | None
+) -> RunRecord:
     return RunRecord(
         run.cfg.train.seed,
         config,
@@ -146,7 +152,8 @@ def _record(run: Resolved, config: str, model: nn.Module, earlier: RunRecord | N
         run.train.record,
         run.inherited,
         blank_start=earlier.blank_start if earlier else not has_statistics(model.state_dict()),
-        decay_exemptions=earlier.decay_exemptions if earlier else True,
+        channels_last=uses_channels_last(run.cfg.train.channels_last, device, model, earlier),
+        defaults=earlier.defaults if earlier else RunRecord.defaults,
     )
 
 

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
-from torchvision.transforms import v2
 
 _ERASED_AREA = (0.02, 0.33)  # the defaults of torchvision's RandomErasing
 _ERASED_LOG_RATIO = (math.log(0.3), math.log(3.3))
@@ -44,9 +43,11 @@ class Blend:
 
 def mix(images: torch.Tensor, mixup: float, cutmix: float) -> tuple[torch.Tensor, Blend | None]:
     """The mixed images, and what mixes their one-hot labels to match."""
-    choices = [kind(alpha=float(a)) for kind, a in ((v2.MixUp, mixup), (v2.CutMix, cutmix)) if a]
-    if not choices:
+    if not (mixup or cutmix):
         return images, None
+    from torchvision.transforms import v2
+
+    choices = [kind(alpha=float(a)) for kind, a in ((v2.MixUp, mixup), (v2.CutMix, cutmix)) if a]
     transform = choices[int(torch.randint(len(choices), ()))]
     # Mixing an identity matrix tells each image's shares before the class count is known.
     images, shares = transform(images, torch.eye(len(images), device=images.device))

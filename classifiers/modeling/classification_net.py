@@ -123,7 +123,7 @@ class ClassificationNet(nn.Module):
         require(loss is None or callable(loss), f"loss must be callable, unlike {loss!r}.")
         require(aux_loss_weight >= 0, "aux_loss_weight must not be negative.")
         self.custom_loss, self.aux_loss_weight = loss, aux_loss_weight
-        self._task, self._head, self._image_size = task_named(task), head, image_size
+        self._task, self._head, self.input_size = task_named(task), head, image_size
         if head is not None:
             layers = dict(model.named_modules())
             require(head in layers, f"The network has no layer {head!r}.{suggestion(head, layers)}")
@@ -144,7 +144,7 @@ class ClassificationNet(nn.Module):
         """The layers of `model` that give the logits."""
         if self._head is not None:
             return [self._head]
-        return provider_of(self.model).head(self.model, self._image_size)
+        return provider_of(self.model).head(self.model, self.input_size)
 
     def train(self, mode: bool = True) -> "ClassificationNet":
         super().train(mode)

@@ -22,6 +22,7 @@ def parameter_groups(
     weight_decay_bias: float | None = None,
     layer_decay: float = 1.0,
     decay_exemptions: bool = True,
+    freeze_below: float = 0.0,
 ) -> list[dict[str, Any]]:
     """detectron2's groups, with lower learning rates for all but the head.
 
@@ -30,6 +31,8 @@ def parameter_groups(
         depth_decay: the rate of each earlier quarter of the backbone, over that of the next.
         layer_decay: the same for each block, from the head down, as timm groups the layers.
         decay_exemptions: no weight decay on what the network exempts, such as a ViT's `pos_embed`.
+        freeze_below: freezes the layers whose rate would be below this share of that of the
+            backbone's last part, which saves the backward pass through them.
     """
     require(
         min(backbone_lr_factor, depth_decay, layer_decay) >= 0, "Rate factors must not be negative."
@@ -49,13 +52,16 @@ def parameter_groups(
     top = max(layers.values(), default=0)
     factors = dict.fromkeys(set(model.parameters()) - set(backbone.values()), 1.0)
     for depth, (name, parameter) in enumerate(reversed(backbone.items())):
-        factor = backbone_lr_factor * depth_decay ** (depth * _STAGES // len(backbone))
-        factors[parameter] = factor * layer_decay ** (top - layers.get(name, top))
+        share = depth_decay ** (depth * _STAGES // len(backbone))
+        share *= layer_decay ** (top - layers.get(name, top))
+        factors[parameter] = backbone_lr_factor * share
+        if share < freeze_below:
+            parameter.requires_grad_(False)
     return [
         {**group, "params": parameters, "lr": base_lr * factor}
         for factor in dict.fromkeys(factors.values())
         for group in groups
-        if (parameters := [p for p in group["params"] if factors[p] == factor])
+        if (parameters := [p for p in group["params"] if factors[p] == factor and p.requires_grad])
     ]
 
 

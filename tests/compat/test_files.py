@@ -80,15 +80,23 @@ def test_a_checkpoint_scores_the_same(release, today, old, runs):
 def test_a_checkpoint_starts_the_same_run(release, today, old, runs):
     arguments = [*old.arguments, f"train.init_checkpoint={old.checkpoint}", "train.max_iter=3"]
     theirs = release.train(runs.new("theirs", old.config), *arguments)
-    old_defaults = OLD_DEFAULTS.get((release.name, "demo"), [])
+    old_defaults = OLD_DEFAULTS.get(
+        (release.name, "finetune" if old.config == "finetune" else "demo"), []
+    )
     ours = today.train(runs.new("ours", old.config), *old_defaults, *arguments)
     assert_same_training(ours, theirs)
 
 
 @pytest.mark.parametrize("case", ["cropped", "squashed"])
-def test_a_config_yaml_makes_the_same_run(today, made_by_release, runs, case):
+def test_a_config_yaml_makes_the_same_run(release, today, made_by_release, runs, case):
     theirs = made_by_release(case).run
-    assert_same_training(today.train(runs.new("ours", theirs.folder / "config.yaml")), theirs)
+    assert_same_training(
+        today.train(
+            runs.new("ours", theirs.folder / "config.yaml"),
+            *OLD_DEFAULTS.get((release.name, "demo"), []),
+        ),
+        theirs,
+    )
 
 
 def open_export(path, images):

@@ -6,7 +6,6 @@ import signal
 import pytest
 
 from tests.compat import jobs
-from tests.compat.releases import OLD_DEFAULTS
 from tests.compat.training import EMA, EVERYTHING, SHORT, assert_same_training
 
 pytestmark = pytest.mark.compat
@@ -42,7 +41,7 @@ def test_a_stopped_run_resumes(release, today, runs, recipe, overrides, steps, i
     copy = runs.new("copy", runs.folder / "copy/config.yaml")
     shutil.copytree(run.folder, copy.folder)
     today.train(copy, "--resume")
-    today.train(run, "--resume", *OLD_DEFAULTS.get((release.name, recipe), []), *arguments)
+    today.train(run, "--resume", *arguments)
     for resumed in (copy, run):
         # Starting again from nothing would end in the same weights.
         assert f"at iteration {saved['iteration'] + 1}" in resumed.output

@@ -4,7 +4,7 @@ from omegaconf import OmegaConf
 
 from classifiers.config import differences, dump_config, load_config
 from classifiers.errors import UserError
-from tests.helpers import ROOT, write
+from tests.helpers import ROOT, TINY, write
 
 
 def value_after(key, text):
@@ -122,3 +122,11 @@ def test_a_later_format_is_refused(tmp_path):
 def test_a_missing_config_names_the_nearest_recipe():
     with pytest.raises(UserError, match=r"Did you mean imagenet_r50\?"):
         load_config("configs/imagenet_r5.py")
+
+
+def test_a_mistyped_argument_in_a_file_is_reported_before_any_data_is_read(run, tmp_path):
+    run.config, run.runs.data = tmp_path / "own.py", "/nowhere"
+    run.config.write_text(TINY.read_text() + "optimizer.momentun = 0.5\n")
+    assert (
+        "optimizer.momentun is not an argument of its call. Did you mean momentum?" in run.refused()
+    )

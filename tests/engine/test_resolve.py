@@ -71,7 +71,7 @@ def test_nothing_is_left_open_and_the_root_is_scanned_once(tmp_path, monkeypatch
         "dataloader.test.dataset.classes": ["${cat}", "???"],
         "model.model.num_classes": 2,
         "model.std": [0.229, 0.224, 0.225],
-        "train.max_iter": 15,
+        "train.max_iter": 30 * 6 // 16,
     }
     assert {key: OmegaConf.select(cfg, key) for key in expected} == expected
     assert cfg.train.seed is not None and scans == [str(root)]

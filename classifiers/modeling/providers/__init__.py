@@ -7,7 +7,7 @@ from classifiers.modeling.providers.own import OwnProvider
 from classifiers.modeling.providers.timm import TimmProvider
 from classifiers.modeling.providers.torchvision import TorchvisionProvider
 
-__all__ = ["Provider", "known_parts", "provider_named", "provider_of"]
+__all__ = ["Provider", "is_known", "known_parts", "provider_named", "provider_of"]
 
 _GENERIC = Provider()
 _PROVIDERS = (OwnProvider(), TimmProvider(), TorchvisionProvider())  # the last takes any name
@@ -20,6 +20,10 @@ def provider_named(name: str) -> Provider:
 def provider_of(network: nn.Module) -> Provider:
     """Goes by the network's class, so it also knows one that was not built by name."""
     return next((provider for provider in _PROVIDERS if provider.has_made(network)), _GENERIC)
+
+
+def is_known(network: nn.Module) -> bool:
+    return provider_of(network) is not _GENERIC
 
 
 def known_parts(model: nn.Module, prefix: str = "") -> list[tuple[str, nn.Module, Provider]]:

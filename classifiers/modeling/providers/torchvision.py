@@ -1,11 +1,9 @@
-"""torchvision's networks: `resnet50`."""
+"""torchvision's networks: `resnet50`. torchvision is imported on use, which takes seconds."""
 
 import inspect
 from typing import Any
 
-import torchvision
 from torch import nn
-from torchvision.models.vision_transformer import VisionTransformer, interpolate_embeddings
 
 from classifiers.checkpoint import Preprocessing
 from classifiers.checkpoint.contents import Weights
@@ -32,8 +30,10 @@ class TorchvisionProvider(Provider):
         zero_init_residual: bool,
         arguments: dict[str, Any],
     ) -> nn.Module:
+        from torchvision.models import get_model_builder
+
         _published(name, pretrained)
-        builder = torchvision.models.get_model_builder(name)
+        builder = get_model_builder(name)
         family = inspect.unwrap(builder).__module__.rpartition(".")[2]
         if family == "resnet":
             arguments["zero_init_residual"] = zero_init_residual
@@ -76,6 +76,8 @@ class TorchvisionProvider(Provider):
         return {"class_token", "*.pos_embedding", "*.relative_position_bias_table"}
 
     def resample(self, network: nn.Module, weights: Weights) -> Weights:
+        from torchvision.models.vision_transformer import VisionTransformer, interpolate_embeddings
+
         if not isinstance(network, VisionTransformer):
             return weights
         return interpolate_embeddings(network.image_size, network.patch_size, dict(weights))
@@ -83,6 +85,8 @@ class TorchvisionProvider(Provider):
 
 def _published(name: str, pretrained: bool | str) -> Any:
     """The member of torchvision's enumeration of weights, or None."""
+    import torchvision
+
     known = torchvision.models.list_models(torchvision.models)
     require(
         name in known,
