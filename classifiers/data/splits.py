@@ -14,6 +14,7 @@ from classifiers.data import identity
 from classifiers.data.labels import Relabelled, classes_of
 from classifiers.data.loader import Loader, TrainLoader, build_data_loader
 from classifiers.data.sources.dataset import DEFAULT_HOLDOUT, ImageDataset
+from classifiers.data.sources.shards import numbers_its_classes
 from classifiers.data.transforms import Transform
 from classifiers.device import Device
 from classifiers.errors import require, some_of
@@ -135,6 +136,12 @@ def open_validation(
 def classes_at(loader: Any) -> list[str] | None:
     """All classes at a loader's root, for weights or a training loader that name none."""
     return _whole(dataset).classes if (dataset := _dataset_config(loader)) else None
+
+
+def has_class_numbers(loader: Any) -> bool:
+    """Whether the classes at a loader's root are positions among a network's outputs."""
+    dataset = _dataset_config(loader)
+    return dataset is not None and numbers_its_classes(_whole(dataset).catalog)
 
 
 def _dataset_config(loader: Any) -> DictConfig | None:

@@ -119,7 +119,8 @@ def resolve_evaluation(
     cfg.train.seed = run.seed if run else read_options(cfg.train).seed or 0
     CPU.seed(cfg.train.seed)
     test_config, record = cfg.dataloader.test, run.dataset if run else DatasetRecord()
-    classes, outputs = classes_to_score(cfg.model, weights, splits.classes_at(test_config))
+    in_data, are_numbers = splits.classes_at(test_config), splits.has_class_numbers(test_config)
+    classes, outputs = classes_to_score(cfg.model, weights, in_data, are_numbers)
     test = splits.open_validation(test_config, cfg.dataloader.get("train"), classes, record)
     stated_task = cfg.model.get("task") if calls(cfg.model, ClassificationNet) else None
     task = _task(weights.card.task if weights and weights.card else stated_task, test)

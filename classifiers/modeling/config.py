@@ -87,9 +87,13 @@ def inherited_preprocessing(config: Any, weights: Checkpoint | None) -> Preproce
 
 
 def classes_to_score(
-    config: Any, weights: Checkpoint | None, in_data: list[str] | None
+    config: Any, weights: Checkpoint | None, in_data: list[str] | None, are_numbers: bool = False
 ) -> tuple[list[str] | None, int | None]:
-    """The names and the number of the outputs of `weights`, or of the published ones."""
+    """The names and the number of the outputs of `weights`, or of the published ones.
+
+    `are_numbers`: the classes `in_data` are positions among outputs that have no such names.
+    """
+    numbers = {int(name): name for name in in_data or ()} if are_numbers else {}
     network = named_config(config)
     if weights and (card := weights.card) and card.class_names:
         return list(card.class_names), card.network.num_classes if card.network else None
@@ -105,10 +109,13 @@ def classes_to_score(
             network.get("num_classes") in (None, len(names or ())),
             "model.model.num_classes would replace the pretrained head. Set it to null.",
         )
-        return names, None
+        return _by_number(numbers, len(names or ())) if numbers else names, None
+    outputs = head_size(build(network, pretrained=False), weights.model) if network else None
+    if numbers:
+        names = _by_number(numbers, outputs or max(numbers) + 1)
+        return names, len(names)
     if not network:
         return None, len(in_data) if in_data else None
-    outputs = head_size(build(network, pretrained=False), weights.model)
     imagenet = pretrained_classes("resnet50", True) or []
     if in_data and outputs == len(imagenet) and set(in_data) <= set(imagenet):
         return imagenet, outputs
@@ -118,3 +125,12 @@ def classes_to_score(
         f"{len(in_data or ())} classes, so they cannot be matched. Use its own dataset.",
     )
     return in_data, outputs
+
+
+def _by_number(numbers: dict[int, str], outputs: int) -> list[str]:
+    require(
+        max(numbers) < outputs,
+        f"The shards have class {max(numbers)}, but the weights have {outputs} outputs and no "
+        "names for them. Class numbers are positions among the outputs, from 0.",
+    )
+    return [numbers.get(n, str(n)) for n in range(outputs)]

@@ -122,7 +122,13 @@ def test_layer_decay_goes_by_blocks_in_any_network():
     groups = parameter_groups(network, 1.0, layer_decay=0.5)
     rates = {p: group["lr"] for group in groups for p in group["params"]}
     layers = network.fc, network.layer4[1].conv2, network.layer4[1].bn1, network.layer4[0].conv1
-    assert [rates[layer.weight] for layer in (*layers, network.conv1)] == [1, 0.5, 0.5, 0.25, 0.5**9]
+    assert [rates[layer.weight] for layer in (*layers, network.conv1)] == [
+        1,
+        0.5,
+        0.5,
+        0.25,
+        0.5**9,
+    ]
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,7 @@ PATH_TITLES = (
     *("path", "filepath", "imagepath", "imgpath", "filename", "file", "fname", "image", "img"),
     *("imagename", "imagefile", "photo", "imageid", "id", "name"),
 )
+PATH_PLURALS = tuple(f"{title}s" for title in PATH_TITLES)  # too vague to make a header sure
 LABEL_TITLES = (
     *("label", "labels", "class", "classname", "labelname", "category", "species", "breed"),
     *("target", "classid", "labelid", "predictionstring"),

@@ -10,6 +10,7 @@ from classifiers.data.sources.catalog import TRAIN, split_named
 from classifiers.data.sources.cells import (
     LABEL_TITLES,
     NUMBER,
+    PATH_PLURALS,
     PATH_TITLES,
     SAMPLE,
     NoLabels,
@@ -78,9 +79,11 @@ class _Sample:
         return {cells[column] for _, cells in self.sheet.lines if column < len(cells)} - {""}
 
     def holds_flags(self, column: int) -> bool:
+        """A few stray words are faults, to be named by their line. Other numbers are not."""
         cells = [cell for cell in self.columns[column] if cell]
-        above_total = cells[:-1] if len(cells) > 2 else cells
-        return bool(cells) and None not in map(as_flag, above_total)
+        cells = cells[:-1] if len(cells) > 2 else cells  # the last may be a total
+        strays = [cell for cell in cells if as_flag(cell) is None]
+        return 2 * len(strays) < len(cells) and not any(map(NUMBER.fullmatch, strays))
 
     def holds_splits(self, column: int) -> bool:
         cells = {cell.lower() for cell in self.columns[column]}
@@ -92,7 +95,7 @@ class _Sample:
 
     def name(self, column: int) -> Column:
         """As a key states it."""
-        title = "".join(self.sheet.titles[column : column + 1])
+        title = self.sheet.title(column)
         is_clear = self.sheet.titles.count(title) == 1 and title.isprintable() and "$" not in title
         return title if title and is_clear else column
 
@@ -170,7 +173,7 @@ def _names(sample: _Sample, columns: Sequence[int]) -> list[Column]:
 
 
 def _find_path(sample: _Sample, free: list[int]) -> int:
-    titled = [n for n in sample.titled(PATH_TITLES) if n in free]
+    titled = [n for n in sample.titled(PATH_TITLES + PATH_PLURALS) if n in free]
     every = (*titled, *range(sample.width))
     with_images = [n for n in every if sample.mostly(n, is_image_name)]
     after_row_names = [n for n in free if sample.keys[n]] if sample.sheet.titles else []
@@ -184,7 +187,7 @@ def _plain_labels(sample: _Sample, others: list[int]) -> list[int]:
     labels = [n for n in others if not sample.holds_splits(n)]
     # A class may be called "train", but not all of them.
     labels = labels or [n for n in others if None in map(split_named, sample.columns[n][1:])]
-    return labels if len(labels) == 1 else []
+    return labels if len(labels) == 1 and sample.titled(LABEL_TITLES) in ([], labels) else []
 
 
 def _find_labels(sample: _Sample, free: list[int], plain: list[int]) -> int | tuple[int, ...]:
@@ -202,9 +205,9 @@ def _find_labels(sample: _Sample, free: list[int], plain: list[int]) -> int | tu
     lists = [n for n in rest if sample.mostly(n, lambda cell: cell == "[]" or is_quoted_list(cell))]
     # A column in which nothing repeats holds names or notes.
     rivals = [n for n in rest if len(sample.values(n)) < len(sheet.lines) and n not in flags]
-    if len(lists) == 1 and set(rivals) <= set(lists):
+    if len(lists) == 1:
         return lists[0]
-    if len(flags) > 1 and not rivals and sheet.titles and all(sample.keys[n] for n in flags):
+    if len(flags) > 1 and not rivals and all(map(sheet.title, flags)):
         return tuple(flags)
     if not rest:
         raise NoLabels(

@@ -17,6 +17,7 @@ from classifiers.data.sources.guess_tables import (
     Found,
     find_tables,
     find_tables_in_splits,
+    is_likely_table,
     table_names,
 )
 from classifiers.data.sources.locate import Locator
@@ -102,31 +103,42 @@ def find_splits(root: str, entries: Entries, labelled_flat: bool = False) -> dic
 
     `labelled_flat`: whether images need no class folders to have labels.
     """
-    dev = dev_is_a_split(entries.folders)
-    named = [name for name in entries.folders if split_named(name, dev) is not None]
-    if not any(split_named(name, dev=False) is not None for name in named):
-        # `training_set` and `test_set`, if they come as a pair
-        named = [name for name in entries.folders if split_in_name(name, dev) is not None]
-        kinds = [split_in_name(name, dev) for name in named]
+    named = [name for name in entries.folders if split_named(name, dev=False) is not None]
+    dev = _find_dev(root, entries, labelled_flat)
+    if not named:  # `training_set` and `test_set`, if they come as a pair
+        named = [name for name in entries.folders if split_in_name(name) is not None]
+        kinds = list(map(split_in_name, named + dev))
         if TRAIN not in kinds or not 1 < len(kinds) == len(set(kinds)):
             return {}
-    others = [name for name in entries.folders if name not in named]
+    others = [name for name in entries.folders if name not in named + dev]
 
     def looks_like_class(name: str) -> bool:
         inside = list_folder(os.path.join(root, name))
         return len(inside.images) > len(inside.folders)
 
-    splits = {split: name for name in named if (split := split_in_name(name, dev)) is not None}
-    is_dev_labelled = not (dev and VAL in splits) or labelled_flat
-    if not (is_dev_labelled or table_names(list_folder(os.path.join(root, splits[VAL])))):
-        others.append(splits[VAL])
     if all(map(looks_like_class, named)) and any(map(looks_like_class, others)):
         return {}
+    splits = {split: name for name in named if (split := split_in_name(name)) is not None}
     require(
         len(splits) == len(named),
         f"{root} has two folders for the same split, among {some_of(named)}. Keep one of them.",
     )
-    return splits
+    return splits | {VAL: dev[0]} if dev and TRAIN in splits else splits
+
+
+def _find_dev(root: str, entries: Entries, labelled_flat: bool) -> list[str]:
+    """The folder `dev`, if it has labelled images. Otherwise it is a class, or not data at all."""
+    if not dev_is_a_split(entries.folders):
+        return []
+    name = min((n for n in entries.folders if split_in_name(n, dev=True) == VAL), key=len)
+    inside = list_folder(path := os.path.join(root, name))
+    if any(file.endswith(".tar") for file in inside.others):
+        return [name]
+    has_list = any(map(is_likely_table, table_names(inside))) or any(
+        split_in_name(file, dev=True) == VAL for file in table_names(entries)
+    )
+    is_labelled = labelled_flat or has_list or len(inside.folders) >= len(inside.images)
+    return [name] if is_labelled and holds_images(path) else []
 
 
 def _wants_table(options: ReadOptions) -> bool:

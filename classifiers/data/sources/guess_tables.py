@@ -5,6 +5,7 @@ import re
 from typing import NamedTuple
 
 from classifiers.data.sources.catalog import (
+    SPLITS,
     TEST,
     TRAIN,
     CatalogBuilder,
@@ -35,6 +36,10 @@ def table_names(entries: Entries) -> list[str]:
     return [name for name in names if name not in _OUR_RESULTS and "submission" not in name.lower()]
 
 
+def is_likely_table(name: str) -> bool:
+    return bool(_USUAL_NAME.search(name)) or name.lower().endswith((".csv", ".tsv"))
+
+
 def find_tables(
     builder: CatalogBuilder,
     entries: Entries,
@@ -52,8 +57,7 @@ def find_tables(
     dev = dev_is_a_split(names := table_names(entries))
     for name in names:
         split = split_in_name(name, dev)
-        has_usual_name = split is not None or bool(_USUAL_NAME.search(name))
-        is_likely = has_usual_name or name.lower().endswith((".csv", ".tsv"))
+        is_likely = split is not None or is_likely_table(name)
         if may_have_class_folders and not is_likely:
             continue
         builder.watch(file := os.path.join(builder.base, folder, name))
@@ -72,6 +76,10 @@ def find_tables(
     by_split = [own for own in found.tables if own.table.split is not None]
     chosen = by_split if TRAIN in (own.table.split for own in by_split) else found.tables
     chosen = _without_lookalikes(chosen, options, found.warnings)
+    if folder:  # where none can be given as the root
+        chosen.sort(key=lambda own: not _USUAL_NAME.search(os.path.basename(own.table.file)))
+        found.warnings.extend(f"{own.table.file} is not used." for own in chosen[1:])
+        chosen = chosen[:1]
     if chosen and may_have_class_folders:
         images = len(find_images(builder.base, "", builder.watch))
         if not any(2 * _rows_with(own, chosen) > images for own in chosen):
@@ -82,7 +90,7 @@ def find_tables(
         chosen = [f for f in chosen if f.table.split is not None or 2 * len(f.table.rows) > images]
     require(
         len({own.table.split for own in chosen}) == len(chosen),
-        f"{os.path.join(builder.base, folder).rstrip('/')} has several tables of labels: "
+        f"{builder.base} has several tables of labels: "
         f"{some_of(os.path.basename(own.table.file) for own in chosen)}. Give one as the root.",
     )
     return found._replace(tables=chosen)
@@ -92,7 +100,7 @@ def find_tables_in_splits(
     builder: CatalogBuilder, splits: dict[int, str], options: ReadOptions
 ) -> Found:
     """A table in each split's folder, as Roboflow exports have. The test images need none."""
-    found = Found([], [], [])
+    found, problems = Found([], [], []), {}
     for split, folder in sorted(splits.items()):
         builder.watch(path := os.path.join(builder.base, folder))
         entries = list_folder(path)
@@ -105,6 +113,11 @@ def find_tables_in_splits(
             return Found([], own.failures, [])
         why = "".join(f" {error}" for error in own.failures[:1])
         found.warnings.append(f"{path} has no labelled images, and is not used.{why}")
+        problems[SPLITS[split]] = f"{path} has no table of labels.{why}"
+    labels = [{name for row in own.table.rows for name in row.labels or ()} for own in found.tables]
+    if any("".join(own).isdecimal() and not own & labels[0] for own in labels[1:]):
+        return Found([], [], [])  # numbers for the first's names, as in a flat split's list
+    builder.problems |= problems
     return found
 
 

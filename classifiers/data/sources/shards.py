@@ -114,6 +114,12 @@ def add_shards(builder: CatalogBuilder, shards: dict[str, int]) -> None:
             builder.add([f"{name}/{member.name}"], list(map(str, labels)), split, place)
 
 
+def numbers_its_classes(catalog: Catalog) -> bool:
+    """Whether the labels are WebDataset's class numbers, in its shards or in a pack of them."""
+    is_from_shards = bool(catalog.shards) and b".tar/" in catalog.name(0)
+    return is_from_shards and all(name.isdecimal() for name in catalog.classes)
+
+
 def _read_samples(file: str) -> dict[str, dict[str, Any]]:
     samples: dict[str, dict[str, Any]] = defaultdict(dict)
     with open(file, "rb") as stream, tarfile.open(fileobj=stream, mode="r:") as archive:

@@ -4,6 +4,7 @@ import csv
 import io
 import math
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
@@ -16,6 +17,7 @@ from classifiers.data.sources.catalog import split_in_name, split_named
 from classifiers.data.sources.cells import (
     LABEL_TITLES,
     NUMBER,
+    PATH_PLURALS,
     PATH_TITLES,
     SAMPLE,
     Line,
@@ -32,6 +34,7 @@ from classifiers.errors import UserError
 # The likeliest first.
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "utf_16_le", "utf_16_be", "cp1252"]
 _TITLE_ROWS = 10
+_ID_TITLE = re.compile(r"(?i)id[_ ][a-z]+|[a-z]+[_ ]id")
 
 
 @dataclass
@@ -43,6 +46,9 @@ class Sheet:
     encoding: str | None = None  # if it was guessed, and is not Unicode
     is_joined: bool = False  # whether words that might be columns were taken as one label
     warnings: list[str] = field(default_factory=list)
+
+    def title(self, column: int) -> str:
+        return self.titles[column] if column < len(self.titles) else ""
 
 
 def read_sheet(file: str, options: ReadOptions) -> Sheet:
@@ -151,37 +157,41 @@ def _take_header(
 ) -> tuple[list[str], list[Line]]:
     """The titles, and the lines below them and below any title rows."""
     rows = [cells for _, cells in lines]
-    stated = {title_key(column) for _, column in options.columns() if isinstance(column, str)}
-    found = [n for n, cells in enumerate(rows[:SAMPLE]) if is_header(cells)]
-    if not found and (first := _first_image(rows)) is not None:
-        # Any words can be titles, but in a list with spaces they are more often a title row.
-        if not first or (separator == " " and not _are_titles(rows, first - 1, stated)):
-            return [], lines[first:]
-        if sum(map(bool, rows[first - 1])) < 2:
-            return [], lines[first:]
-        found = [first - 1]
-    found = found or [n for n in range(len(rows[:_TITLE_ROWS])) if _are_titles(rows, n, stated)]
-    if not found:
-        return [], lines
-    at = next(n for n in found if n + 1 not in found)
+    first = _first_image(rows)
+    known = [n for n, cells in enumerate(rows[:SAMPLE]) if is_header(cells)]
+    at = next((n for n in known if n + 1 not in known), None)
+    if at is None:
+        stated = {title_key(c) for _, c in options.columns() if isinstance(c, str)}
+        above = range(len(rows[:_TITLE_ROWS])) if first is None else range(first)[-_TITLE_ROWS:]
+        likeness = {n: _likeness_to_titles(rows, n, stated) for n in above}
+        at = max((n for n in above if any(likeness[n])), key=likeness.__getitem__, default=None)
+    # Any words can be titles, but in a list with spaces they are more often a title row.
+    if at is None and first and separator != " " and sum(map(bool, rows[first - 1])) > 1:
+        at = first - 1
+    if at is None:
+        return [], lines[first:]
     return rows[at], [line for line in lines[at + 1 :] if line[1] != rows[at]]
 
 
-def _are_titles(rows: list[list[str]], at: int, stated: set[str]) -> bool:
-    """Whether a row has a word that only a header would, or words above flags or lists."""
+def _likeness_to_titles(rows: list[list[str]], at: int, stated: set[str]) -> tuple[int, int]:
+    """How many of a row's cells are words that headers use, and words above flags or lists."""
     cells, below = rows[at], [row for row in rows[at + 1 : at + SAMPLE] if row != rows[at]]
-    if sum(map(bool, cells)) < 2 or not below:
-        return False
+    if sum(map(bool, cells)) < 2:
+        return 0, 0
+    words, above_codes = 0, 0
     for n, cell in enumerate(cells):
         column = [row[n] for row in below if n < len(row) and row[n]]
-        if not column or cell in column:
+        if not cell or not column or cell in column or NUMBER.fullmatch(cell) or _is_code(cell):
             continue
-        if title_key(cell) in (*stated, *LABEL_TITLES, *(() if n else PATH_TITLES)):
-            return True
-        kinds = [(as_flag(text), as_list(text)) != (None, None) for text in (cell, *column)]
-        if cell and not NUMBER.fullmatch(cell) and not kinds[0] and all(kinds[1:-1] or kinds[1:]):
-            return True
-    return False
+        words += title_key(cell) in (*stated, *LABEL_TITLES, *PATH_TITLES, *PATH_PLURALS)
+        words += not n and bool(_ID_TITLE.fullmatch(cell))
+        above_codes += all(map(_is_code, column[:-1] or column))  # the last may be a total
+    # One odd value in the first row does not make it a header.
+    return words, above_codes if words or above_codes > 1 else 0
+
+
+def _is_code(cell: str) -> bool:
+    return as_flag(cell) is not None or as_list(cell) is not None
 
 
 def _has_row_names(titles: list[str], lines: list[Line], text: str) -> bool:
@@ -192,7 +202,7 @@ def _has_row_names(titles: list[str], lines: list[Line], text: str) -> bool:
     if is_image_name(first[0]) or not any(cells[-1] for _, cells in lines):
         return False
     is_quoted = f'"{titles[0]}"' in text[:200_000] and f'\n"{first[0]}"' in text[:200_000]
-    is_shifted = title_key(titles[0]) in PATH_TITLES and is_image_name(first[1])
+    is_shifted = title_key(titles[0]) in (*PATH_TITLES, *PATH_PLURALS) and is_image_name(first[1])
     return (is_quoted or is_shifted) and len({cells[0] for _, cells in lines}) == len(lines)
 
 

@@ -58,10 +58,7 @@ def arrange(
     """Puts the words into columns. Also says whether words that might be columns were joined."""
     if titles:
         lines = _free_the_path(titles, lines)
-        rows = _data(lines)
-        if 2 * sum(len(cells) >= len(titles) for cells in rows) > len(rows) and (
-            len(titles) == 2 or all(len(cells) >= len(titles) for cells in rows) or _fit(titles)
-        ):
+        if _is_header_of(titles, _data(lines)):
             return titles, _under_titles(file, text, titles, lines, options), False
     rows = _data(lines)
     is_even, has_paths = len(set(map(len, rows))) == 1, is_image_name(rows[0][0])
@@ -118,9 +115,14 @@ def _join(cells: list[str], start: int, end: int | None) -> list[str]:
     return [*cells[:start], " ".join(cells[start:end]), *(cells[end:] if end else [])]
 
 
-def _fit(titles: list[str]) -> bool:
-    """Whether words above longer and shorter lines are titles, rather than a title row."""
-    return all(title_key(title) in ("split", *PATH_TITLES[:-1], *LABEL_TITLES) for title in titles)
+def _is_header_of(titles: list[str], rows: list[list[str]]) -> bool:
+    """Whether the words title columns, unlike `Image label list` or `path class name`."""
+    filled = sum(len(cells) >= len(titles) for cells in rows)
+    known = ("split", *PATH_TITLES[:-1], *LABEL_TITLES)
+    if len(titles) == 2 or all(title_key(title) in known for title in titles):
+        return 2 * filled > len(rows)
+    is_sentence = titles[0].istitle() and all(t.isalpha() and t.islower() for t in titles[1:])
+    return filled == len(rows) and not (is_sentence and is_header(titles))
 
 
 def _free_the_path(titles: list[str], lines: list[Line]) -> list[Line]:

@@ -106,14 +106,10 @@ def read_rows(sheet: Sheet, columns: Columns) -> list[Row]:
     return rows if isinstance(label, tuple) else _with_whole_numbers(rows)
 
 
-def _title(sheet: Sheet, column: int) -> str:
-    return "".join(sheet.titles[column : column + 1])
-
-
 def _classes(sheet: Sheet, columns: Columns) -> Labels:
     if isinstance(columns.label, int):
         return ()
-    classes = tuple(class_name(_title(sheet, n) or str(n)) for n in columns.label)
+    classes = tuple(class_name(sheet.title(n) or str(n)) for n in columns.label)
     for twice in (name for name in classes if classes.count(name) > 1):
         raise NoLabels(f"{sheet.file} has two columns titled {twice!r}. Rename one.")
     return classes
@@ -121,7 +117,7 @@ def _classes(sheet: Sheet, columns: Columns) -> Labels:
 
 def _split_reader(sheet: Sheet, column: int | None) -> Callable[[str], int | None]:
     """A column such as `is_train` holds flags."""
-    title = "" if column is None else title_key(_title(sheet, column))
+    title = "" if column is None else title_key(sheet.title(column))
     words = {"train": (VAL, TRAIN), "val": (TRAIN, VAL), "test": (TRAIN, TEST)}
     meaning = next((pair for word, pair in words.items() if re.match(f"(is)?{word}", title)), None)
     if re.search("train.*(val|test)|split", title):  # `train_test`, which does not say which is 1
@@ -141,7 +137,7 @@ def _label_reader(sheet: Sheet, columns: Columns) -> Callable[[list[str]], _Read
     if isinstance(label, tuple):
         read_flags = functools.cache(functools.partial(_read_flags, classes))
         return lambda cells: read_flags(tuple(cells[n] for n in label))
-    is_boxes = title_key(_title(sheet, label)) == "predictionstring"  # Kaggle's: a class, a box
+    is_boxes = title_key(sheet.title(label)) == "predictionstring"  # Kaggle's: a class, a box
     are_vectors = columns.has_lists and _are_vectors(sheet, label)
 
     @functools.cache
@@ -176,7 +172,8 @@ def _read_flags(classes: Labels, cells: tuple[str, ...]) -> _Reading:
     flags = list(map(as_flag, cells))
     if None in flags:
         at = flags.index(None)
-        return None, f"the column {classes[at]!r} holds {cells[at]!r}, but must hold 0 or 1"
+        fix = "Mend it, or list the other columns in label_column=[...]"
+        return None, f"the column {classes[at]!r} holds {cells[at]!r}, but must hold 0 or 1. {fix}"
     return tuple(sorted(name for name, flag in zip(classes, flags) if flag)), ""
 
 
