@@ -1,6 +1,7 @@
 """Which images train and which validate. Here too, another's loader or dataset is adapted."""
 
 import functools
+import logging
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -8,16 +9,20 @@ import numpy as np
 from omegaconf import DictConfig
 
 from classifiers.checkpoint import DatasetRecord
-from classifiers.config import build, target_of
-from classifiers.config.nodes import calls, fill, parameters_of, verbatim
-from classifiers.data import identity
+from classifiers.config import build
+from classifiers.config.nodes import calls, fill, verbatim
+from classifiers.data import following, identity
 from classifiers.data.labels import Relabelled, classes_of
 from classifiers.data.loader import Loader, TrainLoader, build_data_loader
-from classifiers.data.sources.dataset import DEFAULT_HOLDOUT, ImageDataset
+from classifiers.data.sources.dataset import ImageDataset
+from classifiers.data.sources.options import format_keys
+from classifiers.data.sources.partition import DEFAULT_HOLDOUT
 from classifiers.data.sources.shards import numbers_its_classes
 from classifiers.data.transforms import Transform
 from classifiers.device import Device
 from classifiers.errors import require, some_of
+
+logger = logging.getLogger(__name__)
 
 
 class Split:
@@ -38,6 +43,7 @@ class Split:
         self.num_workers: int | None = getattr(loader, "num_workers", None)
         self.size, self.num_batches = length_of(self.dataset), length_of(loader)
         self.catalog = self.dataset.catalog if isinstance(self.dataset, ImageDataset) else None
+        self.root = getattr(self.dataset, "root", None)
         self.trained_on: np.ndarray | None = None
 
     def __str__(self) -> str:
@@ -46,6 +52,13 @@ class Split:
         if self.size is not None:
             return f"{self.size:,} samples from {type(self.dataset).__name__}"
         return f"batches from {type(self.loader).__name__}"
+
+    def log(self, title: str, loader: str | None = None) -> None:
+        """With the name of its `loader` in the config, also the keys that were guessed."""
+        logger.info(f"{title + ':':11} {self}")
+        if loader and self.catalog is not None and self.catalog.chosen:
+            keys = format_keys(self.catalog.chosen, f"dataloader.{loader}.dataset.")
+            logger.info(f"Read as:    {keys}")
 
     @functools.cached_property
     def classes(self) -> list[str] | None:
@@ -67,6 +80,10 @@ class Split:
             return True
         return self.catalog is not None and not identity.holds_samples(self.dataset, record)
 
+    def continues(self, earlier: DatasetRecord) -> None:
+        """For a resumed run, whose record must keep all that it has trained on."""
+        self.record = identity.with_earlier(self.record, earlier, self.dataset)
+
     def place(self, device: Device) -> None:
         if self._is_ours:
             self.loader.device = device
@@ -83,9 +100,9 @@ class Split:
 
 def inputs_of(*splits: Split | None) -> tuple[list[Any], Iterator[str]]:
     """The tables and shards that they read, and their images: as `outputs.claim` takes them."""
-    catalogs = [split.catalog for split in splits if split and split.catalog]
-    files = [file for catalog in catalogs for file in catalog.sources()]
-    return files, (file for catalog in catalogs for file in catalog.image_files())
+    datasets = [split.dataset for split in splits if split and split.catalog]
+    files = [file for dataset in datasets for file in dataset.sources()]
+    return files, (file for dataset in datasets for file in dataset.catalog.image_files())
 
 
 def length_of(loader: Any) -> int | None:
@@ -95,13 +112,25 @@ def length_of(loader: Any) -> int | None:
         return None
 
 
+def follow_training(test: Any, train: Any, record: DatasetRecord) -> None:
+    """Gives the loader's config `test` the dataset keys of `train`, and those of `record` that
+    read its root. `open_training` does this by itself."""
+    if theirs := _dataset_config(test):
+        following.follow_reading(theirs, ours := _dataset_config(train), record)
+        if ours:
+            following.follow_division(theirs, ours, record)
+
+
 def open_training(train: Any, test: Any) -> Split:
     """Fills in what the loader's config `train` leaves open, and builds it."""
     require(train is not None, "The config has no dataloader.train.")
     ours, theirs = _dataset_config(train), _dataset_config(test)
+    if ours and theirs:
+        following.whole(ours)  # so that its own faults are the first to be named
+        follow_training(test, train, DatasetRecord())
     if ours and ours.get("holdout") is None:
-        is_used = theirs and _is_same_dataset(_whole(ours), _whole(theirs))
-        if not is_used or _takes_holdout(ours):
+        is_used = theirs and identity.is_same(following.whole(ours), following.whole(theirs))
+        if not is_used or following.takes(ours, "holdout"):
             ours.holdout = DEFAULT_HOLDOUT if is_used else 0.0
     split = Split(build(train))
     if calls(train, build_data_loader):
@@ -135,13 +164,13 @@ def open_validation(
 
 def classes_at(loader: Any) -> list[str] | None:
     """All classes at a loader's root, for weights or a training loader that name none."""
-    return _whole(dataset).classes if (dataset := _dataset_config(loader)) else None
+    return following.whole(dataset).classes if (dataset := _dataset_config(loader)) else None
 
 
 def has_class_numbers(loader: Any) -> bool:
     """Whether the classes at a loader's root are positions among a network's outputs."""
     dataset = _dataset_config(loader)
-    return dataset is not None and numbers_its_classes(_whole(dataset).catalog)
+    return dataset is not None and numbers_its_classes(following.whole(dataset).catalog)
 
 
 def _dataset_config(loader: Any) -> DictConfig | None:
@@ -149,30 +178,17 @@ def _dataset_config(loader: Any) -> DictConfig | None:
     return dataset if calls(dataset, ImageDataset) else None
 
 
-def _takes_holdout(dataset: DictConfig) -> bool:
-    """A subclass may not."""
-    return bool({"holdout", "**"} & parameters_of(target_of(dataset)).keys())
-
-
-def _whole(dataset: DictConfig) -> ImageDataset:
-    return ImageDataset(dataset.root, "all", download=dataset.get("download", False))
-
-
-def _is_same_dataset(train: ImageDataset, test: ImageDataset) -> bool:
-    place = DatasetRecord(root=train.root, catalog=train.catalog.fingerprint)
-    return identity.is_recorded(test, place)
-
-
 def _choose_split(test: DictConfig, train: DictConfig | None, record: DatasetRecord) -> None:
     """An unsplit root gives its hold-out if it is the training data, and else all of itself."""
-    whole, has_holdout = _whole(test), True
+    whole, has_holdout = following.whole(test), True
     if identity.is_recorded(whole, record):
         fill(test, holdout=record.holdout)
+        following.follow_record(test, record)
     elif train and identity.same_place(train.root, test.root):
         fill(test, holdout=train.get("holdout"))
     else:
         has_holdout = False
-    if _takes_holdout(test):
+    if following.takes(test, "holdout"):
         fill(test, holdout=DEFAULT_HOLDOUT)
     is_whole = whole.catalog.is_unsplit and not (has_holdout and test.get("holdout") != 0)
-    fill(test, split="all" if is_whole else "val")
+    fill(test, split="all" if is_whole and not test.get("folds") else "val")

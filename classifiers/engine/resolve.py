@@ -19,7 +19,7 @@ from classifiers.config.nodes import calls
 from classifiers.data import preprocessing, splits
 from classifiers.data.labels import class_sizes, task_of
 from classifiers.data.scale import Scale, shared_scale
-from classifiers.data.sources.dataset import scanning_once
+from classifiers.data.sources.opening import scanning_once
 from classifiers.data.splits import Split
 from classifiers.device import CPU
 from classifiers.device.distributed import on_main
@@ -71,6 +71,8 @@ def resolve(given: DictConfig, weights: Checkpoint | None = None, resume: bool =
     )  # a dataset that splits itself at random must do so alike on every rank
     train_config, test_config = cfg.dataloader.get("train"), _test_config(cfg)
     train = splits.open_training(train_config, test_config)
+    if run:
+        train.continues(run.dataset)
     classes = train.classes or splits.classes_at(cfg.dataloader.get("test"))
     stated_task = cfg.model.get("task") if calls(cfg.model, ClassificationNet) else None
     require(
@@ -119,6 +121,7 @@ def resolve_evaluation(
     cfg.train.seed = run.seed if run else read_options(cfg.train).seed or 0
     CPU.seed(cfg.train.seed)
     test_config, record = cfg.dataloader.test, run.dataset if run else DatasetRecord()
+    splits.follow_training(test_config, cfg.dataloader.get("train"), record)
     in_data, are_numbers = splits.classes_at(test_config), splits.has_class_numbers(test_config)
     classes, outputs = classes_to_score(cfg.model, weights, in_data, are_numbers)
     test = splits.open_validation(test_config, cfg.dataloader.get("train"), classes, record)

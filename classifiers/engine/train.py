@@ -9,6 +9,7 @@ from torch import nn
 
 from classifiers.checkpoint import Checkpoint, RunRecord, open_checkpoint
 from classifiers.config import build, read_options
+from classifiers.data.leaks import warn_of_leaks
 from classifiers.data.splits import inputs_of
 from classifiers.device import Precision, ipex
 from classifiers.device.distributed import (
@@ -48,10 +49,12 @@ def do_train(job: Job, should_resume: bool = False, overwrite: bool = False) -> 
     files, images = inputs_of(train, test)
     files += [job.config_file, None if saved else initial]
     on_main(lambda: folder.claim_for_training(not saved, overwrite, files, images))
-    for title, split in (("Training:  ", train), ("Validation:", test)):
-        if split:
-            split.place(job.device)
-            logger.info(f"{title} {split}")
+    train.place(job.device)
+    train.log("Training", "train")
+    if test:
+        test.place(job.device)
+        test.log("Validation", None if test.root == train.root else "test")
+    on_main(lambda: warn_of_leaks(train.dataset, test and test.dataset))
 
     job.device.seed(cfg.train.seed)
     model = build_model(card, weights, cfg.model, new_classes=not saved, resample=not saved)
@@ -62,6 +65,7 @@ def do_train(job: Job, should_resume: bool = False, overwrite: bool = False) -> 
     )
 
     stored = card.to_dict() | record.to_dict()
+    stored["format_version"] = max(card.format_version, record.dataset.format_version)
     checkpoints = hooks.Checkpoints(store, length, options.checkpointer.period, stored, average)
     tester = evaluation = None
     if test:
