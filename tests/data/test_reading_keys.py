@@ -154,7 +154,7 @@ def test_the_key_that_is_named_settles_it(tmp_path, text, before, key, after):
     [
         ("Id,Genre,is_train\na,['x'],?\nb,['y'],1\nc,[],0\nd,[],1", "line 2: the split is '?'"),
         ("Id,x,y\na,#REF!,1\nb,1,1\nc,0,1\nd,0,0", "line 2: the column 'x' holds '#REF!'"),
-        ("Id,Genre\na,['x'\nb,['y']\nc,[]", 'line 2: "[\'x\'" is not a whole list'),
+        ("Id,Genre\na,['x'\nb,['y']\nc,[]", "line 2: \"['x'\" is not a whole list"),
     ],
 )
 def test_a_faulty_first_row_is_named_and_is_no_header(tmp_path, text, message):

@@ -57,7 +57,7 @@ class ImageDataset(ImageSource):
         folds, fold: `val` is part `fold` (by default 0) of the training images; `train`, the rest.
         corrections: a CSV of `path,label`. An empty label leaves the image out.
 
-    The other keys say how the root is read. docs/data.md describes them all.
+    The other keys say how the root is read. docs/labels.md describes them.
 
     Attributes:
         rows: each image's row in `catalog`.
