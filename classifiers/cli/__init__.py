@@ -59,7 +59,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     # Read as torch loads. Otherwise idle OpenMP threads spin, on the cores that the loader needs.
     os.environ.setdefault("KMP_BLOCKTIME", "0")
-    # Likewise. Huge pages for large tensors, which otherwise take a page fault every 4 KB each step.
+    # Likewise. Huge pages for large tensors, which otherwise fault every 4 KB at each step.
     if os.path.isdir("/sys/kernel/mm/transparent_hugepage"):
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     try:

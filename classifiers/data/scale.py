@@ -12,8 +12,6 @@ import numpy as np
 import torch
 from PIL import Image
 from torch.utils.data import ConcatDataset, Subset
-from torchvision import transforms
-from torchvision.transforms import v2
 
 from classifiers.data.labels import Relabelled
 from classifiers.data.splits import Split
@@ -116,6 +114,9 @@ def _float_scale(dataset: Any) -> Scale | None:
 
 def _kept_flat(transform: Any, image: Any, level: int) -> Any:
     """Applies `transform`, undoing what its steps do to the colour while it is still in bytes."""
+    from torchvision import transforms
+    from torchvision.transforms import v2
+
     if isinstance(transform, transforms.Compose | v2.Compose):
         for step in transform.transforms:
             image = _kept_flat(step, image, level)

@@ -28,7 +28,7 @@ def test_folding_keeps_the_gradients_and_the_names(name, layers):
     folded = copy.deepcopy(plain)
     assert fold_frozen_batch_norm(folded.model, IMAGES) == layers
     torch.testing.assert_close(folded.state_dict(), plain.state_dict(), rtol=0, atol=0)
-    with torch.profiler.profile() as profile:
+    with torch.profiler.profile(acc_events=True) as profile:
         (folded := copy.deepcopy(folded))((IMAGES, LABELS)).backward()
     assert not [event for event in profile.key_averages() if "batch_norm" in event.key]
     plain((IMAGES, LABELS)).backward()
