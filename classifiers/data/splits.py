@@ -17,6 +17,7 @@ from classifiers.data.loader import Loader, TrainLoader, build_data_loader
 from classifiers.data.sources.dataset import ImageDataset
 from classifiers.data.sources.options import format_keys
 from classifiers.data.sources.partition import DEFAULT_HOLDOUT
+from classifiers.data.sources.shards import numbers_its_classes
 from classifiers.data.transforms import Transform
 from classifiers.device import Device
 from classifiers.errors import require, some_of
@@ -166,6 +167,12 @@ def open_validation(
 def classes_at(loader: Any) -> list[str] | None:
     """All classes at a loader's root, for weights or a training loader that name none."""
     return following.whole(dataset).classes if (dataset := _dataset_config(loader)) else None
+
+
+def has_class_numbers(loader: Any) -> bool:
+    """Whether the classes at a loader's root are positions among a network's outputs."""
+    dataset = _dataset_config(loader)
+    return dataset is not None and numbers_its_classes(following.whole(dataset).catalog)
 
 
 def _dataset_config(loader: Any) -> DictConfig | None:

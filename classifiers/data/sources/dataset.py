@@ -59,7 +59,7 @@ class ImageDataset(ImageSource):
         corrections: a CSV of `path,label`. An empty label leaves the image out.
         intensity_range: as our transforms take it, for any other transform or none.
 
-    The other keys say how the root is read. docs/data.md describes them all.
+    The other keys say how the root is read. docs/labels.md describes them.
 
     Attributes:
         rows: each image's row in `catalog`.
