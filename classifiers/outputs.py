@@ -46,6 +46,7 @@ _SIGNATURES = {
     "predicted classes": rb"path,prediction,confidence(,prediction_\d+,confidence_\d+)*\r\n"
     rb'|\[\n \{\n  "prediction": [^\n]*\n  "confidence": '
     rb"|(?:[^\n]+  [^\n]* \d+\.\d%\n)++\Z",
+    "preview": _PAGE % b"What the network sees",
     "report": _PAGE % b"Evaluation report",
     "scored images": rb"path,label,prediction,confidence\r\n",
     "shard": rb"\d{9}\.(cls\0|json).{251}classifiers\0",

@@ -13,7 +13,10 @@ from tqdm import tqdm
 from classifiers.audit import views
 from classifiers.audit.duplicates import SIDE, group_duplicates
 from classifiers.data import ImageDataset
+from classifiers.data.contrast import contrast_warning
 from classifiers.data.images import Crop, open_picture
+from classifiers.data.images.deep import Levels
+from classifiers.data.images.picture import DeepPicture
 from classifiers.data.images.render import render
 from classifiers.data.sources.catalog import SPLITS, TRAIN
 from classifiers.data.sources.groups import divided_groups
@@ -21,6 +24,7 @@ from classifiers.data.threaded import map_in_threads
 from classifiers.errors import some_of
 
 FAULTS = ("unreadable", "leaks", "conflicts", "divided_groups")  # the findings that want action
+_LEVELS_KEPT = 10_000
 
 
 class Audit:
@@ -40,6 +44,7 @@ class Audit:
         self.divided = divided_groups(self._group_hashes, is_training)
         self.sizes = np.zeros((len(dataset), 2), np.int64)
         self._digests = np.zeros(len(dataset), np.uint64)
+        self._levels: dict[int, Levels] = {}  # of some of the images of more than 8 bits
         thumbnails = np.zeros((len(dataset), 3, SIDE, SIDE), np.uint8)
         examine = functools.partial(self._examine, thumbnails)
         results = map_in_threads(examine, len(dataset), workers)
@@ -63,6 +68,11 @@ class Audit:
         """Returns why the image is unreadable, if it is."""
         try:
             picture = open_picture(data := self.dataset.read(index))
+            picture = picture.ranged(self.dataset.intensity_range)
+            if isinstance(picture, DeepPicture):
+                if index % -(-len(self.dataset) // _LEVELS_KEPT) == 0:
+                    self._levels[index] = picture.view.levels()
+                picture = picture.legible()  # dim pictures would all pass for copies
             render(picture, Crop((0, 0, *picture.size)), thumbnails[index], oversampling=4)
         except OSError as error:
             return str(error)
@@ -78,6 +88,8 @@ class Audit:
         warnings = catalog.warnings + list(catalog.problems.values())
         if absent := [name for name, count in zip(dataset.classes, first) if not count]:
             warnings.append(f"These classes have no training images: {some_of(absent)}.")
+        levels = [self._levels[index] for index in sorted(self._levels)]
+        warnings += filter(None, [contrast_warning(levels, dataset.intensity_range)])
         width, height = self.sizes[self.sizes[:, 0] > 0].T
         sides = {"width": width, "height": height, "short_side": np.minimum(width, height)}
         path = functools.cache(dataset.path)  # one string, however many lists name the image

@@ -7,10 +7,16 @@ from typing import Any, TypeVar
 
 import yaml
 
+from classifiers.sizes import GivenSize
+
 T = TypeVar("T")
 SINGLE_LABEL, MULTI_LABEL = "single_label", "multi_label"
 LABEL_SEPARATOR = ";"  # between an image's labels in one cell of a CSV file
 GEOMETRY = ("image_size", "crop_ratio", "interpolation", "squash")  # keys under `dataloader`
+PIXELS = (
+    "pad",
+    "intensity_range",
+)  # further ones, which reach the transforms with no interpolation
 NORMALIZATION = ("mean", "std")  # keys under `model`
 
 
@@ -31,7 +37,7 @@ class Network:
 
     name: str
     num_classes: int | None = None
-    image_size: int | None = None
+    image_size: GivenSize | None = None
     options: Mapping[str, Any] | None = None
 
 
@@ -39,13 +45,15 @@ class Network:
 class Preprocessing:
     """How an image becomes the network's input in evaluation. None is "not known"."""
 
-    image_size: int | None = None
+    image_size: GivenSize | None = None
     crop_ratio: float | None = None
     interpolation: str | None = None
     squash: bool | None = None
     squash_crop_ratio: float | None = None
     mean: Sequence[float] | None = None
     std: Sequence[float] | None = None
+    pad: bool | None = None  # True or None
+    intensity_range: Sequence[float] | str | None = None
 
 
 @dataclass(frozen=True)
@@ -68,8 +76,16 @@ class ModelCard:
     @property
     def format_version(self) -> int:
         """The lowest that holds this card, so that earlier releases open all that they can."""
-        is_padded = (self.preprocessing.crop_ratio or 1) > 1
-        is_new = is_padded or self.preprocessing.squash_crop_ratio or self.task != SINGLE_LABEL
+        known = self.preprocessing
+        sizes = known.image_size, self.network and self.network.image_size
+        is_new = (
+            (known.crop_ratio or 1) > 1
+            or known.squash_crop_ratio
+            or known.pad
+            or known.intensity_range
+            or any(isinstance(size, Sequence) for size in sizes)
+            or self.task != SINGLE_LABEL
+        )
         return 2 if is_new else 1
 
     def to_dict(self) -> dict[str, Any]:

@@ -23,6 +23,7 @@ from classifiers.errors import UserError, require
 COMMANDS = {
     "train": "train, resume or evaluate a recipe",
     "check": "find what is wrong with a dataset",
+    "preview": "draw what the network will see",
     "predict": "classify images with a checkpoint",
     "export": "write a checkpoint as ONNX or torch.export",
     "compare": "say whether one run is better than another",

@@ -49,6 +49,9 @@ def load_config(file: str | os.PathLike[str], overrides: Sequence[str] = ()) -> 
         require(
             key in cfg, f"{path} defines no `{key}`. See docs/configs.md for what it must hold."
         )
+    if isinstance(cfg.dataloader, DictConfig) and "_target_" not in cfg.dataloader:
+        for key in ("pad", "intensity_range"):  # any config takes them
+            cfg.dataloader.setdefault(key, None)
     cfg.setdefault("train", {})
     add_defaults(cfg.train, default_train())
     check_config(apply_overrides(cfg, overrides))

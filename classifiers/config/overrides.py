@@ -17,6 +17,12 @@ from classifiers.errors import UserError, require, suggestion
 
 _NULL = type(None)
 _WORDS = {"null": None, "none": None, "true": True, "false": False}
+# Keys of several kinds, with no signature to say so.
+_KINDS: dict[str, set[Any]] = {
+    "dataloader.image_size": {int, list, _NULL},
+    "dataloader.train_image_size": {int, list, _NULL},
+    "dataloader.intensity_range": {str, list, _NULL},
+}
 _INTERPOLATION = re.compile(r"\$\{(oc\.env:[^}]+|\.*\w+(\.\w+)+|\.+\w+)\}")
 
 
@@ -81,7 +87,7 @@ def _current(node: Any, name: Any) -> Any:
 
 def _expected_kinds(node: Any, key: str, name: Any) -> set[Any]:
     """From the annotation; failing that, from the present value or the argument's default."""
-    kinds = kinds_of(declared(node, key.rpartition(".")[0]).get(name))
+    kinds = _KINDS.get(key) or kinds_of(declared(node, key.rpartition(".")[0]).get(name))
     if kinds - {_NULL}:
         return kinds
     example = _current(node, name)

@@ -16,7 +16,9 @@ _NOT_OF_THE_DATA = ("_target_", "root", "split", "transform", "classes", "cache_
 
 def parse_keys(overrides: Sequence[str]) -> dict[str, Any]:
     """Arguments of `ImageDataset`. They may also be spelt as in training."""
-    bare = [override.removeprefix(TRAINING_PREFIX) for override in overrides]
+    bare = [
+        override.removeprefix(TRAINING_PREFIX).removeprefix("dataloader.") for override in overrides
+    ]
     for override in bare:
         key = override.partition("=")[0]
         require(

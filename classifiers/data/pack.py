@@ -18,6 +18,8 @@ from PIL import Image
 from tqdm import tqdm
 
 from classifiers.data.images import open_picture
+from classifiers.data.images.deep import DeepView
+from classifiers.data.images.picture import DeepPicture, turn_upright
 from classifiers.data.images.render import scaled
 from classifiers.data.sampler import scramble
 from classifiers.data.sources import ImageDataset
@@ -52,7 +54,9 @@ def pack_dataset(
     """
     dataset, folder = ImageDataset(source, "all", **keys), Path(target).expanduser()
     catalog = dataset.catalog
-    if unused := [key for key in ("holdout", "folds", "fold") if keys.get(key) is not None]:
+    if unused := [
+        key for key in ("holdout", "folds", "fold", "intensity_range") if keys.get(key) is not None
+    ]:
         logger.warning(f"A pack does not hold {' or '.join(unused)}. Give that when you train.")
     require(
         not dataset.surrounds(folder),
@@ -131,6 +135,8 @@ def _encode(
         factor = short_side / min(picture.size) if short_side else 1
         if factor >= 1 and not raw:
             return data, None
+        if isinstance(picture, DeepPicture):
+            return (_shrunk_deep(picture, factor) if factor < 1 else None) or data, None
         pixels = scaled(picture, factor, "bicubic") if factor < 1 else picture.upright()
         colour = "4:4:4" if quality >= _FULL_COLOUR_QUALITY else "4:2:0"
         form = (
@@ -140,6 +146,22 @@ def _encode(
     except OSError as error:
         return data, str(error)
     return stream.getvalue(), None
+
+
+def _shrunk_deep(picture: DeepPicture, factor: float) -> bytes | None:
+    """With its depth, so that any range can still be chosen. None for what Pillow cannot write
+    so that it reads alike: colour, transparency, 12 bits, and values that are not finite."""
+    view = picture.view
+    if view.values.ndim > 2 or view.alpha is not None or not np.isfinite(view.values).all():
+        return None
+    image = Image.fromarray(turn_upright(view.values, picture.orientation).astype(np.float32))
+    size = max(round(image.width * factor), 1), max(round(image.height * factor), 1)
+    values = np.asarray(image.resize(size, Image.Resampling.BICUBIC)).clip(*view.span)
+    values = (values if view.values.dtype.kind == "f" else values.round()).astype(view.values.dtype)
+    if DeepView(values).white != view.white:
+        return None
+    Image.fromarray(values).save(stream := io.BytesIO(), "PNG" if values.itemsize == 2 else "TIFF")
+    return stream.getvalue()
 
 
 @contextlib.contextmanager

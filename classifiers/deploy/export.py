@@ -18,6 +18,7 @@ from classifiers.deploy.restore import Restored
 from classifiers.errors import UserError, import_extra, require
 from classifiers.files import atomic_write
 from classifiers.modeling import ClassificationNet
+from classifiers.sizes import Size, shape_of
 
 FORMAT_VERSION = 2  # a file has the lowest that holds its card
 _TOLERANCE = 1e-3  # of the largest logit, or of 1 if that is more
@@ -34,7 +35,7 @@ class _Standalone(nn.Module):
 
 
 def export(restored: Restored, path: Path) -> float:
-    """Writes a model from N x 3 x size x size uint8 `images` to `logits`.
+    """Writes a model from N x 3 x height x width uint8 `images` to `logits`.
 
     Returns the largest difference between its logits and the checkpoint's.
     """
@@ -49,6 +50,8 @@ def export(restored: Restored, path: Path) -> float:
         "image_size": transform.size,
         "resize": transform.resize,
         **{key: getattr(transform, key) for key in ("crop_ratio", "interpolation", "squash")},
+        "pad": transform.pad,
+        "intensity_range": transform.intensity_range,
         "weights": restored.weights,
     }
     with _quiet():
@@ -73,10 +76,10 @@ def export(restored: Restored, path: Path) -> float:
     return worst
 
 
-def _images(count: int, size: int) -> torch.Tensor:
+def _images(count: int, size: Size) -> torch.Tensor:
     """Patches of colour. Pure noise would look alike to a network, and hide differences."""
     coarse = torch.rand(count, 3, 6, 6, generator=torch.Generator().manual_seed(count))
-    return (255 * F.interpolate(coarse, size, mode="bilinear")).to(torch.uint8)
+    return (255 * F.interpolate(coarse, shape_of(size), mode="bilinear")).to(torch.uint8)
 
 
 def _onnx(

@@ -89,8 +89,8 @@ class Predictor:
         """One `Prediction` an image, in order.
 
         Args:
-            inputs: a file, a folder, a Pillow image, an H x W x 3 uint8 RGB array, encoded bytes,
-                or any iterable of these.
+            inputs: a file, a folder, a Pillow image, an H x W or H x W x 3 array (uint8, 16 bits
+                or floats), encoded bytes, or any iterable of these.
         """
         return list(self.stream(LooseImages(inputs), top_k))
 
@@ -101,6 +101,7 @@ class Predictor:
         if not len(images):
             return
         images.transform = self.restored.transform
+        images.intensity_range = self.restored.intensity_range
         loader = build_data_loader(images, self.batch_size, self.num_workers, training=False)
         loader.device = self.device
         # All of the steps, even inside a distributed job.

@@ -10,10 +10,11 @@ from omegaconf import DictConfig
 from torch import nn
 
 from classifiers.checkpoint import ModelCard, RunRecord, open_checkpoint
-from classifiers.checkpoint.card import GEOMETRY
+from classifiers.checkpoint.card import GEOMETRY, PIXELS
 from classifiers.config import build, load_config
 from classifiers.config.nodes import calls
 from classifiers.data import preprocessing
+from classifiers.data.images.deep import IntensityRange, as_range
 from classifiers.errors import UserError, require
 from classifiers.modeling import ClassificationNet, build_model
 from classifiers.modeling.config import apply_card, fit_network, named_config
@@ -28,6 +29,7 @@ class Restored:
     has_ema: bool
     card: ModelCard
     run: RunRecord | None = None
+    intensity_range: IntensityRange = None
 
     def logits(self, batch: Any) -> torch.Tensor:
         """A network may have more outputs than there are classes. Those stand for nothing."""
@@ -71,20 +73,25 @@ def restore(
         "The preprocessing comes from the checkpoint, and cannot be overridden.",
     )
     cfg: Any = load_config(config_file, overrides) if config_file and is_custom else None
+    stated = card.preprocessing.intensity_range
     if card.custom_transform:
         transform = _custom_transform(cfg.dataloader, card, overrides)
         require(transform, f"{config_file} has no dataloader.test.dataset.transform.")
+        if any(text.startswith("dataloader.intensity_range=") for text in overrides):
+            stated = cfg.dataloader.intensity_range
     else:
         transform = preprocessing.eval_transform(card.preprocessing)
     config = None if card.network else _for_prediction(cfg.model, card)
     model = build_model(card, saved, config, ema=ema, resample=False).eval()
     classes, which = list(card.class_names or ()), "ema" if ema else "live"
-    return Restored(model, classes, transform, which, bool(saved.ema), card, saved.run)
+    return Restored(
+        model, classes, transform, which, bool(saved.ema), card, saved.run, as_range(stated)
+    )
 
 
 def _custom_transform(dataloader: DictConfig, card: ModelCard, overrides: Sequence[str]) -> Any:
     """With the values that the run had, even those from its weights or its command line."""
-    for key in GEOMETRY:
+    for key in (*GEOMETRY, *PIXELS):
         is_overridden = any(text.startswith(f"dataloader.{key}=") for text in overrides)
         if key in dataloader and getattr(card.preprocessing, key) is not None and not is_overridden:
             dataloader[key] = getattr(card.preprocessing, key)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from classifiers.checkpoint import open_checkpoint
+from classifiers.data.contrast import warn_of_lost_contrast
 from classifiers.data.splits import inputs_of
 from classifiers.device import ipex
 from classifiers.device.distributed import on_main
@@ -43,6 +44,7 @@ def do_test(
     on_main(lambda: folder.claim_for_scoring(overwrite, files, images))
     test.place(job.device)
     test.log("Scoring", "test")
+    on_main(lambda: warn_of_lost_contrast(test.dataset))
     model = build_model(card, weights, cfg.model)
     check_model(model, card, test.image_sizes)
     layout = uses_channels_last(

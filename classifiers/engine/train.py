@@ -9,6 +9,7 @@ from torch import nn
 
 from classifiers.checkpoint import Checkpoint, RunRecord, open_checkpoint
 from classifiers.config import build, read_options
+from classifiers.data.contrast import warn_of_lost_contrast
 from classifiers.data.leaks import warn_of_leaks
 from classifiers.data.splits import inputs_of
 from classifiers.device import Device, Precision, ipex
@@ -27,6 +28,7 @@ from classifiers.evaluation.tester import Tester
 from classifiers.modeling.build import build_model, check_model
 from classifiers.modeling.tuning import fold_batch_norm, uses_channels_last
 from classifiers.modeling.weights import has_statistics, load_weights, network_of
+from classifiers.sizes import in_words
 from classifiers.solver import MovingAverage
 from classifiers.solver.build import build_optimizer, build_schedule, restore_optimizer
 
@@ -56,6 +58,7 @@ def do_train(job: Job, should_resume: bool = False, overwrite: bool = False) -> 
         test.place(job.device)
         test.log("Validation", None if test.root == train.root else "test")
     on_main(lambda: warn_of_leaks(train.dataset, test and test.dataset))
+    on_main(lambda: warn_of_lost_contrast(train.dataset))
 
     job.device.seed(cfg.train.seed)
     model = build_model(card, weights, cfg.model, new_classes=not saved, resample=not saved)
@@ -84,7 +87,7 @@ def do_train(job: Job, should_resume: bool = False, overwrite: bool = False) -> 
             hooks.Logging(
                 folder.path, length, options.log_period, options.eval_period if test else 0
             ),
-            hooks.Report(folder, tester),
+            hooks.Report(folder, tester, card),
             checkpoints,
             hooks.StopOnSignal(job.stop, checkpoints),
         ]
@@ -167,5 +170,7 @@ def _log_plan(run: Resolved, model: nn.Module) -> None:
     if train.can_seek:
         plan += [f"batch {train.total_batch_size}", f"{train.num_workers} workers a process"]
     if train.transform:
-        plan.append(f"{train.transform.size} px")
+        size = train.transform.size
+        plan.append(f"{size if isinstance(size, int) else in_words(size)} px")
+        plan[-1] += " with padding" if train.transform.pad else ""
     logger.info(f"Schedule:   {', '.join(plan)}, seed {run.cfg.train.seed}")

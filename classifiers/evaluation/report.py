@@ -1,6 +1,7 @@
 """`report.html` and `suspects.csv`."""
 
 import functools
+import logging
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,14 +9,20 @@ from typing import Any
 
 import numpy as np
 
+from classifiers.checkpoint import ModelCard
 from classifiers.data import ImageSource
+from classifiers.data.loader import Loader
 from classifiers.data.sources.files import LooseImages
+from classifiers.data.splits import Split
 from classifiers.evaluation import charts
 from classifiers.evaluation.metrics import confusions, reliability
 from classifiers.evaluation.predictions import Scored
+from classifiers.evaluation.preview import View, views_of
 from classifiers.files import atomic_write, write_csv
 from classifiers.pages import thumbnail, write_page
 
+logger = logging.getLogger(__name__)
+_VIEWS_SHOWN = 6
 _MAX_MATRIX_CLASSES, _PAIRS_SHOWN, _IMAGES_SHOWN, _CLASSES_SHOWN = 20, 25, 24, 1000
 
 
@@ -25,9 +32,12 @@ def write_report(
     metrics: Sequence[dict[str, float]],
     found: Scored | None,
     dataset: Any,
+    seen: dict[str, list[View]] | None = None,
 ) -> Path:
-    """`results` is the content of eval.json, and `metrics` the lines of metrics.json."""
+    """`results` is the content of eval.json, and `metrics` the lines of metrics.json. `seen`
+    has the `few_views` of training and of evaluation."""
     values: dict[str, Any] = dict(results=results, curves=_curves(metrics), found=found, box=charts)
+    values |= dict(seen=seen or {}, words=class_in_words)
     if found:
         ranking = found.most_disputed()
         _write_suspects(folder / "suspects.csv", found, ranking)
@@ -43,7 +53,6 @@ def write_report(
             reliability=charts.line_chart("Reliability", "confidence", series, "{:.0%}", unit=True),
             bin_sizes=[size for _, _, size in bins],
             summary=found.summary(),
-            words=_in_words,
             classes=worst[:_CLASSES_SHOWN],
             mistakes=[_mistake(found, row, dataset) for row in wrong],
         )
@@ -51,7 +60,17 @@ def write_report(
     return folder / "report.html"
 
 
-def _in_words(name: str) -> str:
+def few_views(split: Split, card: ModelCard, model: Any = None) -> list[View]:
+    """None of another's loader, which would lose its place."""
+    try:
+        is_ours = isinstance(split.loader, Loader)
+        return views_of(split, card, _VIEWS_SHOWN, model) if is_ours else []
+    except Exception as error:  # of the user's own code, and no reason to lose a finished run
+        logger.debug(f"The report cannot show what the network sees: {error}")
+        return []
+
+
+def class_in_words(name: str) -> str:
     """A WordNet id, such as ImageNet's n01440764, with its meaning beside it."""
     meaning = _wordnet().get(name) if re.fullmatch(r"n\d{8}", name) else None
     return f"{name} {meaning.partition(',')[0]}" if meaning else name

@@ -16,7 +16,8 @@ from classifiers.evaluation.accuracy import RESULTS, ClassificationAcc
 from classifiers.evaluation.loop import evaluate
 from classifiers.evaluation.metrics import details
 from classifiers.evaluation.predictions import Scored
-from classifiers.evaluation.report import write_report
+from classifiers.evaluation.preview import View
+from classifiers.evaluation.report import few_views, write_report
 from classifiers.files import write_json
 
 logger = logging.getLogger(__name__)
@@ -99,10 +100,12 @@ class Tester:
             found.write(self.folder / "predictions.csv")
         write_json(self.folder / "eval.json", self._written)
 
-    def report(self, metrics: Sequence[dict[str, float]]) -> None:
+    def report(self, metrics: Sequence[dict[str, float]], training: Sequence[View] = ()) -> None:
         """Writes the page for the latest evaluation. Only rank 0 calls it."""
         found, dataset = self._predictions, self.split.dataset
-        logger.info(f"Report: {write_report(self.folder, self._written, metrics, found, dataset)}")
+        seen = {"training": list(training), "evaluation": few_views(self.split, self.card)}
+        page = write_report(self.folder, self._written, metrics, found, dataset, seen)
+        logger.info(f"Report: {page}")
 
 
 def _describe(results: dict[str, Any], titles: dict[str, str]) -> str:

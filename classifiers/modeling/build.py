@@ -17,6 +17,7 @@ from classifiers.modeling.config import apply_card
 from classifiers.modeling.networks import build_network
 from classifiers.modeling.providers.generic import AUXILIARY, trial
 from classifiers.modeling.weights import load_weights
+from classifiers.sizes import Size, in_words, shape_of
 
 logger = logging.getLogger(__name__)
 
@@ -60,6 +61,7 @@ def build_model(
             _hint(weights.card),
             known_rows=rows,
             resample=resample,
+            trained_at=weights.card.preprocessing.image_size if weights.card else None,
         )
     logger.debug(f"Model:\n{model}")
     return model
@@ -74,14 +76,14 @@ def _hint(card: ModelCard | None) -> str:
 
 
 def check_model(
-    model: nn.Module, card: ModelCard, eval_sizes: Iterable[int], train_sizes: Iterable[int] = ()
+    model: nn.Module, card: ModelCard, eval_sizes: Iterable[Size], train_sizes: Iterable[Size] = ()
 ) -> None:
     """Tries images of each size, to fail now rather than later or in a device-side assertion."""
     if not isinstance(model, ClassificationNet):
         return
     outputs = None
     for size, training in [*((s, False) for s in eval_sizes), *((s, True) for s in train_sizes)]:
-        images = torch.zeros(2, 3, size, size, dtype=torch.uint8)
+        images = torch.zeros(2, 3, *shape_of(size), dtype=torch.uint8)
         try:
             with trial(model, training=False):
                 outputs = model((images, None)).shape[1]
@@ -90,7 +92,7 @@ def check_model(
                     model.model(model.normalize(images.to(model.device)))
         except (RuntimeError, AssertionError) as error:
             raise UserError(
-                f"The network does not take images of {size} x {size}: {error}. Set "
+                f"The network does not take images of {in_words(size)}: {error}. Set "
                 "dataloader.image_size and dataloader.train_image_size; a network for one size, "
                 "such as ViT, takes no dataloader.train.dataset.transform.start_size."
             ) from error

@@ -13,6 +13,7 @@ from classifiers.errors import require, suggestion
 from classifiers.modeling.batch_transforms import Blend, erase, mix
 from classifiers.modeling.providers import provider_of
 from classifiers.modeling.tasks import task_named
+from classifiers.sizes import GivenSize
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
@@ -97,7 +98,7 @@ class ClassificationNet(nn.Module):
         loss: Callable[[torch.Tensor, torch.Tensor], torch.Tensor] | None = None,
         aux_loss_weight: float = 0.4,
         head: str | None = None,
-        image_size: int | None = None,
+        image_size: GivenSize | None = None,
         task: str = SINGLE_LABEL,
     ) -> None:
         super().__init__()

@@ -15,6 +15,7 @@ from classifiers.modeling.classification_net import ClassificationNet
 from classifiers.modeling.networks import build_network, pretrained_classes
 from classifiers.modeling.providers import provider_named
 from classifiers.modeling.weights import head_size
+from classifiers.sizes import GivenSize, as_size
 
 logger = logging.getLogger(__name__)
 
@@ -29,7 +30,7 @@ def named_config(config: Any) -> DictConfig | None:
     return inner if calls(inner := _inner_config(config), build_network) else None
 
 
-def fit_network(config: Any, image_size: int | None) -> None:
+def fit_network(config: Any, image_size: GivenSize | None) -> None:
     """Builds a named network for this size. None leaves it its own."""
     if named := named_config(config):
         fill(named, image_size=image_size)
@@ -74,6 +75,8 @@ def describe_network(config: Any) -> Network | None:
     options = DictConfig({"options": values.get("options")}, flags={"allow_objects": True})
     if LIVE_PREFIX in dump_config(options):
         return None
+    if values.get("image_size"):
+        values["image_size"] = as_size(values["image_size"])
     return Network(*(values.get(key) for key in ("name", "num_classes", "image_size", "options")))
 
 

@@ -10,6 +10,7 @@ from classifiers.checkpoint.card import to_mapping
 from classifiers.errors import UserError, require
 from classifiers.modeling.providers import provider_named
 from classifiers.modeling.weights import load_weights
+from classifiers.sizes import GivenSize, as_size
 
 # Checkpoints record the options, and must not be able to make us read files or fetch anything.
 _FORBIDDEN_OPTIONS = ("pretrained", "weights", "checkpoint_path", "cache_dir")
@@ -19,7 +20,7 @@ def build_network(
     name: str,
     pretrained: bool | str = False,
     num_classes: int | None = None,
-    image_size: int | None = None,
+    image_size: GivenSize | None = None,
     zero_init_residual: bool = False,
     options: Mapping[str, Any] | None = None,
 ) -> nn.Module:
@@ -38,6 +39,7 @@ def build_network(
         OmegaConf.to_container(options, resolve=True) if OmegaConf.is_dict(options) else options
     )
     arguments, provider = dict(values or {}), provider_named(name)
+    image_size = as_size(image_size) if image_size else None
     for key in arguments:
         require(not key.startswith(_FORBIDDEN_OPTIONS), f"{key} is not allowed among the options.")
     if num_classes is not None:

@@ -13,6 +13,7 @@ from classifiers.errors import UserError, require, some_of
 from classifiers.modeling.classification_net import ClassificationNet
 from classifiers.modeling.providers import known_parts, provider_of
 from classifiers.modeling.providers.generic import AUXILIARY, weight_layers
+from classifiers.sizes import GivenSize
 
 logger = logging.getLogger(__name__)
 _COMPILED = re.compile(r"(^|(?<=\.))_orig_mod\.")
@@ -57,6 +58,7 @@ def load_weights(
     *,
     known_rows: Mapping[int, int] | None = None,
     resample: bool = True,
+    trained_at: GivenSize | None = None,
 ) -> None:
     """Loads every weight or raises. detectron2 only warns, and leaves the rest random.
 
@@ -65,6 +67,7 @@ def load_weights(
             if the file's is missing or of another size.
         known_rows: the file's row for each row of a new head whose class it has.
         resample: fit position embeddings to the model's image size.
+        trained_at: the image size of the weights, if it is known.
     """
     wanted = model.state_dict()
     given = _renamed(weights, wanted, origin)
@@ -72,6 +75,8 @@ def load_weights(
     def fits(key: str) -> bool:
         return key in given and getattr(given[key], "shape", 0) == getattr(wanted[key], "shape", 0)
 
+    if resample and trained_at:
+        given |= _regridded(model, given, trained_at)
     if resample and (
         keys := [k for k in given if _POSITIONAL.search(k) and k in wanted and not fits(k)]
     ):
@@ -121,6 +126,14 @@ def _renamed(weights: Weights, wanted: Weights, origin: str) -> dict[str, torch.
     if outside := [key for key in named if not key.startswith(theirs)]:
         logger.debug(f"{origin} has weights outside {theirs!r}: {some_of(outside)}")
     return {ours + key[len(theirs) :]: w for key, w in named.items() if key.startswith(theirs)}
+
+
+def _regridded(model: nn.Module, given: Weights, trained_at: GivenSize) -> dict[str, torch.Tensor]:
+    changed: dict[str, torch.Tensor] = {}
+    for prefix, part, provider in known_parts(model):
+        weights = {k.removeprefix(prefix): w for k, w in given.items() if k.startswith(prefix)}
+        changed |= {prefix + k: w for k, w in provider.regrid(part, weights, trained_at).items()}
+    return changed
 
 
 def _resampled(model: nn.Module, given: Weights, keys: list[str]) -> dict[str, torch.Tensor]:

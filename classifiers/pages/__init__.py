@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+import numpy as np
 from PIL import Image
 
 from classifiers.data import ImageSource
@@ -32,10 +33,15 @@ def write_page(path: Path, template: str, **values: Any) -> None:
 def thumbnail(source: ImageSource, index: int) -> str:
     """The whole picture, small, as a data URI. An empty one if the file has gone."""
     try:
-        picture = source.open(index)
+        picture, stated = source.open(index), source.range_in_use
+        picture = picture.ranged(stated) if stated else picture.legible()
         pixels = scaled(picture, min(1, _THUMBNAIL_SIDE / max(picture.size)))
     except OSError:
         return "data:,"
-    stream = io.BytesIO()
-    Image.fromarray(pixels).save(stream, "JPEG", quality=85)
-    return "data:image/jpeg;base64," + base64.b64encode(stream.getvalue()).decode()
+    return data_uri(pixels)
+
+
+def data_uri(pixels: np.ndarray, lossless: bool = False) -> str:
+    stream, form = io.BytesIO(), "png" if lossless else "jpeg"
+    Image.fromarray(pixels).save(stream, form, quality=85)
+    return f"data:image/{form};base64,{base64.b64encode(stream.getvalue()).decode()}"

@@ -7,10 +7,12 @@ from classifiers.evaluation import ClassificationAcc
 dataloader = OmegaConf.create(flags={"allow_objects": True})
 
 # None takes the value that comes with the weights, or else the one in the comment.
-dataloader.image_size = None  # 224
+dataloader.image_size = None  # 224; a side, or [height, width]
 dataloader.crop_ratio = None  # 0.875: resize to 256, then take the centre 224
 dataloader.interpolation = None  # bilinear
 dataloader.squash = None  # false
+dataloader.pad = None  # false; true keeps the whole image and its shape
+dataloader.intensity_range = None  # beyond 8 bits: [low, high], or "image" for each one's own
 dataloader.train_image_size = "${.image_size}"
 dataloader.pipeline = "cpu"  # or gpu: where training images are decoded and resized
 

@@ -27,6 +27,7 @@ def calls(data, run):
     return {
         "train": [training, [*training, "--resume"], scoring],
         "check": [[data / "val", "--json", "out/a.json"]],
+        "preview": [[*recipe, "--count", 2, "--output", "out/a.html"]],
         "predict": [[*predicting, form] for form in ("csv", "json", "table")],
         "export": [[final, "--output", f"out/a.{form}"] for form in ("onnx", "pt2")],
         "compare": [[run, run, "--json", "out/a.json"]],

@@ -24,8 +24,8 @@ def mixed(tmp_path_factory):
     return root
 
 
-def assert_same_batches(root, kind, tolerance=1.0, **options):
-    dataset = ImageDataset(root, "all", TrainTransform(64, **options))
+def assert_same_batches(root, kind, tolerance=1.0, size=64, **options):
+    dataset = ImageDataset(root, "all", TrainTransform(size, **options))
     host, device = (
         build_data_loader(dataset, 13, 2, seed=0, pipeline=name) for name in ("cpu", "gpu")
     )
@@ -37,7 +37,15 @@ def assert_same_batches(root, kind, tolerance=1.0, **options):
 
 
 @on_each_device
-@pytest.mark.parametrize("options", [{}, {"interpolation": "bicubic", "shift": 4}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"interpolation": "bicubic", "shift": 4},
+        {"size": (48, 80), "vertical_flip": 0.5, "rotation": 20, "color_jitter": 0.2, "shift": 3},
+        {"size": (81, 64), "pad": True},
+    ],
+)
 def test_it_gives_the_crops_of_the_cpu_pipeline(mixed, kind, options):
     assert_same_batches(
         mixed, kind, 1.0 if kind == "cpu" else 4.0, **options

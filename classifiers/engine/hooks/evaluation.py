@@ -10,12 +10,13 @@ from typing import Any
 from detectron2.evaluation.testing import flatten_results_dict
 from detectron2.utils import comm
 
+from classifiers.checkpoint import ModelCard
 from classifiers.checkpoint.store import BEST
 from classifiers.engine.folder import RunFolder
 from classifiers.engine.hooks.saving import Checkpoints, save_and_stop
 from classifiers.engine.trainer import Hook
 from classifiers.errors import Stopped, require
-from classifiers.evaluation.report import write_report
+from classifiers.evaluation.report import few_views, write_report
 from classifiers.evaluation.tester import Tester
 from classifiers.modeling.tasks import task_named
 from classifiers.outputs import set_aside
@@ -148,12 +149,14 @@ def _scalars(results: dict[str, Any]) -> dict[str, float]:
 class Report(Hook):
     """Comes before the final checkpoint, so that a finished run always has its report."""
 
-    def __init__(self, folder: RunFolder, tester: Tester | None) -> None:
-        self.folder, self.tester = folder, tester
+    def __init__(self, folder: RunFolder, tester: Tester | None, card: ModelCard) -> None:
+        self.folder, self.tester, self.card = folder, tester, card
 
     def after_step(self) -> None:
         if self.trainer.is_last and comm.is_main_process():
+            views = few_views(self.trainer.split, self.card, self.trainer.net)
             if self.tester:
-                self.tester.report(self.folder.read_metrics())
+                self.tester.report(self.folder.read_metrics(), views)
             else:
-                write_report(self.folder.path, {}, self.folder.read_metrics(), None, None)
+                metrics = self.folder.read_metrics()
+                write_report(self.folder.path, {}, metrics, None, None, {"training": views})

@@ -13,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 from classifiers.checkpoint import Preprocessing
 from classifiers.checkpoint.contents import Weights
 from classifiers.errors import UserError, require
+from classifiers.sizes import GivenSize, shape_of
 
 # Heads that only add to the training loss, such as Inception's.
 AUXILIARY = re.compile(r"(^|\.)(AuxLogits|aux\d|aux_head|aux_classifier)(\.|$)")
@@ -33,7 +34,7 @@ class Provider:
         self,
         name: str,
         pretrained: bool | str,
-        image_size: int | None,
+        image_size: GivenSize | None,
         zero_init_residual: bool,
         arguments: dict[str, Any],
     ) -> nn.Module:
@@ -51,7 +52,7 @@ class Provider:
         """timm's name for the classes of the published weights, if they are ImageNet's."""
         return None
 
-    def head(self, network: nn.Module, image_size: int | None = None) -> list[str]:
+    def head(self, network: nn.Module, image_size: GivenSize | None = None) -> list[str]:
         """The layers that give the logits: the one that runs last, and any that go with it."""
         layers = weight_layers(network)
         last = _layers_run(network, layers, image_size or _USUAL_SIZE)[-1:]
@@ -90,6 +91,11 @@ class Provider:
         """`weights`, with position embeddings for the network's own image size."""
         return weights
 
+    def regrid(self, network: nn.Module, weights: Weights, trained_at: GivenSize) -> Weights:
+        """The position embeddings that `resample` would get wrong, since their size does not show
+        the shape of the images that they were trained at."""
+        return {}
+
 
 def weight_layers(network: nn.Module) -> dict[str, nn.Module]:
     """The linear and convolutional layers, in the order in which they were declared."""
@@ -115,7 +121,7 @@ def declared_head(network: nn.Module) -> list[str]:
     return [*main, *auxiliary.values()]
 
 
-def _layers_run(network: nn.Module, layers: dict[str, nn.Module], size: int) -> list[str]:
+def _layers_run(network: nn.Module, layers: dict[str, nn.Module], size: GivenSize) -> list[str]:
     """In the order of their use. Empty if the network does not take an image of that size."""
     order: list[str] = []
     owners = {id(p): name for name, m in layers.items() for p in m.parameters(recurse=False)}
@@ -132,7 +138,7 @@ def _layers_run(network: nn.Module, layers: dict[str, nn.Module], size: int) -> 
         for name, layer in layers.items():
             stack.enter_context(layer.register_forward_hook(lambda *_, n=name: order.append(n)))
         try:
-            images = torch.zeros(2, 3, size, size).to(next(network.parameters()))
+            images = torch.zeros(2, 3, *shape_of(size)).to(next(network.parameters()))
             with trial(network, training=False), NoteWeights():
                 network(images)
         except Exception:  # it is the user's own code

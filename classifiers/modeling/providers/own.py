@@ -7,6 +7,7 @@ from torch import nn
 from classifiers.errors import require
 from classifiers.modeling.providers.generic import Provider, declared_head
 from classifiers.modeling.small import SmallResNet, ToyNet
+from classifiers.sizes import GivenSize
 
 NETWORKS = {"toynet": ToyNet, "smallresnet": SmallResNet}
 
@@ -22,12 +23,12 @@ class OwnProvider(Provider):
         self,
         name: str,
         pretrained: bool | str,
-        image_size: int | None,
+        image_size: GivenSize | None,
         zero_init_residual: bool,
         arguments: dict[str, Any],
     ) -> nn.Module:
         require(not pretrained, f"{name} has no weights. Set model.model.pretrained=false.")
         return NETWORKS[name](**arguments)
 
-    def head(self, network: nn.Module, image_size: int | None = None) -> list[str]:
+    def head(self, network: nn.Module, image_size: GivenSize | None = None) -> list[str]:
         return declared_head(network)

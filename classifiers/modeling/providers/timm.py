@@ -11,6 +11,7 @@ from classifiers.checkpoint import Preprocessing
 from classifiers.checkpoint.contents import Weights
 from classifiers.errors import UserError, require, suggestion
 from classifiers.modeling.providers.generic import Provider, declared_head, download_failed
+from classifiers.sizes import GivenSize, shape_of
 
 logger = logging.getLogger(__name__)
 PREFIX = "timm/"
@@ -27,7 +28,7 @@ class TimmProvider(Provider):
         self,
         name: str,
         pretrained: bool | str,
-        image_size: int | None,
+        image_size: GivenSize | None,
         zero_init_residual: bool,
         arguments: dict[str, Any],
     ) -> nn.Module:
@@ -51,11 +52,16 @@ class TimmProvider(Provider):
                 raise
             raise download_failed(name, error) from error
         if pretrained:
+            self._follow_shape(network, entry.input_size[1:])
             size = arguments.get("num_classes", entry.num_classes)
             replaced = f", with the head replaced by a new one for {size} classes"
             note = replaced if size != entry.num_classes else ""
             logger.info(f"Loaded the pretrained weights {name}{note}")
         return network
+
+    def _follow_shape(self, network: Any, published: GivenSize) -> None:
+        """timm resamples only if the number of patches differs, unlike at 112 x 448."""
+        network.load_state_dict(self.regrid(network, network.state_dict(), published), strict=False)
 
     def preprocessing(self, name: str, pretrained: bool | str) -> Preprocessing:
         if not (entry := _registry_entry(name)) or not pretrained:
@@ -76,7 +82,7 @@ class TimmProvider(Provider):
 
         return infer_imagenet_subset(_registry_entry(name).to_dict())
 
-    def head(self, network: nn.Module, image_size: int | None = None) -> list[str]:
+    def head(self, network: nn.Module, image_size: GivenSize | None = None) -> list[str]:
         return declared_head(network)
 
     def features(self, network: Any, images: torch.Tensor, head: list[str]) -> torch.Tensor:
@@ -88,6 +94,24 @@ class TimmProvider(Provider):
         """Each family's module has the function that timm itself loads weights through."""
         convert = getattr(inspect.getmodule(network), "checkpoint_filter_fn", None)
         return convert(dict(weights), network) if convert else weights
+
+    def regrid(self, network: Any, weights: Weights, trained_at: GivenSize) -> Weights:
+        from timm.layers import resample_abs_pos_embed
+
+        patches, given = getattr(network, "patch_embed", None), weights.get("pos_embed")
+        new, patch = getattr(patches, "grid_size", None), getattr(patches, "patch_size", None)
+        own = getattr(network, "pos_embed", None)
+        if given is None or own is None or given.dim() != 3 or not new or not patch:
+            return {}
+        old = [side // step for side, step in zip(shape_of(trained_at), patch)]
+        tokens = own.shape[1] - new[0] * new[1]  # such as the class token
+        are_squares = old[0] == old[1] and new[0] == new[1]
+        if are_squares or old == list(new) or given.shape[1] != tokens + old[0] * old[1]:
+            return {}
+        if given.shape == own.shape and new[0] == new[1]:  # which timm's function would pass over
+            larger = [2 * side for side in old]
+            given, old = resample_abs_pos_embed(given, larger, old, tokens), larger
+        return {"pos_embed": resample_abs_pos_embed(given, list(new), old, tokens)}
 
 
 def _registry_entry(name: str) -> Any:

@@ -10,6 +10,7 @@ from classifiers.checkpoint.contents import Weights
 from classifiers.errors import require, suggestion
 from classifiers.modeling.providers.generic import Provider, declared_head, download_failed
 from classifiers.modeling.providers.own import NETWORKS
+from classifiers.sizes import GivenSize
 
 # Their weights take inputs from -1 to 1, which torchvision converts to inside them.
 _INCEPTIONS = ("googlenet", "inception_v3")
@@ -26,7 +27,7 @@ class TorchvisionProvider(Provider):
         self,
         name: str,
         pretrained: bool | str,
-        image_size: int | None,
+        image_size: GivenSize | None,
         zero_init_residual: bool,
         arguments: dict[str, Any],
     ) -> nn.Module:
@@ -38,6 +39,11 @@ class TorchvisionProvider(Provider):
         if family == "resnet":
             arguments["zero_init_residual"] = zero_init_residual
         elif family == "vision_transformer" and image_size:
+            require(
+                isinstance(image_size, int),
+                f"{name} takes only squares. Set dataloader.image_size to one side, perhaps with "
+                "dataloader.pad=true, or use a ViT of timm's, such as timm/vit_base_patch16_224.",
+            )
             arguments["image_size"] = image_size
         elif name in _INCEPTIONS:
             arguments = {"aux_logits": False, **arguments, "init_weights": True}
@@ -69,7 +75,7 @@ class TorchvisionProvider(Provider):
     def imagenet_subset(self, name: str) -> str | None:
         return "imagenet-1k"
 
-    def head(self, network: nn.Module, image_size: int | None = None) -> list[str]:
+    def head(self, network: nn.Module, image_size: GivenSize | None = None) -> list[str]:
         return declared_head(network)
 
     def no_decay(self, network: nn.Module) -> set[str]:
