@@ -104,5 +104,7 @@ def _targets(labels: torch.Tensor, classes: int) -> torch.Tensor:
 
 def _named(target: torch.Tensor, card: ModelCard) -> list[tuple[str, float]]:
     names, shares = card.class_names or (), target.tolist()
-    present = sorted((n for n, share in enumerate(shares) if share > 0), key=lambda n: -shares[n])
+    present = sorted(
+        (n for n, share in enumerate(shares) if share > 0.005), key=lambda n: -shares[n]
+    )
     return [(names[n] if n < len(names) else str(n), shares[n]) for n in present]
