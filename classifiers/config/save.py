@@ -10,7 +10,7 @@ import yaml
 from detectron2.utils.registry import _convert_target_to_string
 from omegaconf import DictConfig, ListConfig, OmegaConf
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # the highest that is read
 HEADER = "# classifiers config, format "
 LIVE_PREFIX = "<live "
 UNSET = "<unset>"
@@ -23,7 +23,9 @@ def dump_config(cfg: DictConfig) -> str:
     """
     values = _yaml_safe(OmegaConf.to_container(cfg, resolve=False))
     text = yaml.safe_dump(values, default_flow_style=False, allow_unicode=True, width=9999)
-    return f"{HEADER}{FORMAT_VERSION}\n{text}"
+    keys = values.get("dataloader") if isinstance(values.get("dataloader"), dict) else {}
+    would_be_ignored = keys.get("pad") is True or keys.get("intensity_range")  # by release 0.1
+    return f"{HEADER}{2 if would_be_ignored else 1}\n{text}"
 
 
 def _yaml_safe(value: Any, is_target: bool = False) -> Any:

@@ -114,7 +114,7 @@ def test_live_objects_are_only_named(tmp_path):
 
 
 def test_a_later_format_is_refused(tmp_path):
-    text = dump_config(load_config("demo")).replace("format 1", "format 2")
+    text = dump_config(load_config("demo")).replace("format 1", "format 3")
     with pytest.raises(UserError, match="later release"):
         load_config(write(tmp_path / "config.yaml", text))
 

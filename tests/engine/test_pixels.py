@@ -51,6 +51,9 @@ def pictures(page):
 def test_prediction_follows_the_card(deep_run):
     assert "24 x 40 px with padding" in deep_run.output and "intensity" not in deep_run.output
     assert deep_run.checkpoint()["format_version"] == 2
+    assert (
+        (deep_run.folder / "config.yaml").read_text().startswith("# classifiers config, format 2")
+    )
     predictor, row = Predictor(deep_run.folder / "model_final.pth"), deep_run.predictions[5]
     values = np.asarray(Image.open(row["path"]))
     inputs = [row["path"], Image.open(row["path"]), Image.fromarray(values), values]

@@ -18,7 +18,7 @@ def test_the_page_is_whole_and_self_contained(trained):
         assert title in page
     assert f"{trained.scores['accuracy']:.1%}" in page
     assert all(link.startswith("data:") for link in re.findall(r'(?:src|href)="(.*?)"', page))
-    assert page.count("<figure") == round(40 * (1 - trained.scores["accuracy"]))
+    assert page.count("<figure title=") == round(40 * (1 - trained.scores["accuracy"]))
 
 
 def test_a_wrong_label_tops_the_suspects(run, trained, own_digits):
@@ -36,7 +36,8 @@ def test_a_wrong_label_tops_the_suspects(run, trained, own_digits):
     suspects = read_rows(run.folder / "suspects.csv")
     assert len(suspects) == 40 and suspects[0]["path"] == str(moved)
     page = (run.folder / "report.html").read_text()
-    assert "data:image/jpeg" in page and "Learning rate" in page  # the curves of the weights' run
+    assert re.search(r"<figure title=.*\n.*data:image/jpeg", page)
+    assert "Learning rate" in page  # the curves of the weights' run
 
 
 def test_it_says_when_the_model_was_trained_on_the_images(run, digits):
