@@ -53,9 +53,8 @@ def compare_training(
         network, fp32 = network_of(model), Precision(job.device)
         for name, precision, make_loader, channels_last in (
             ("plain", fp32, loaders.usual_loader, False),
-            # With its own defaults, and then with what a user would tune.
-            ("timm", fp32, _timm_loader, False),
-            ("timm tuned", job.precision, _timm_loader, True),
+            ("timm", job.precision, _timm_loader, True),
+            ("timm bare", fp32, _timm_loader, False),  # as its train.py runs with no flags
         ):
             peer = job.device.place(copy.deepcopy(network), channels_last)
             layout = torch.channels_last if channels_last else torch.contiguous_format

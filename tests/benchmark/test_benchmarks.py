@@ -93,7 +93,7 @@ def test_the_training_benchmark(digits, tmp_path):
         "benchmark-train", "--config-file", TINY, *places, "--json", tmp_path / "a.json", *BRIEF
     )
     results = json.loads((tmp_path / "a.json").read_text())
-    assert list(results) == ["native", "synthetic", "plain", "timm"]
+    assert list(results) == ["native", "synthetic", "plain", "timm", "timm bare"]
     assert (
         f"bound by {results['native']['bound_by']}" in output and not (tmp_path / "unused").exists()
     )

@@ -25,6 +25,7 @@ def test_plain_instantiate_gives_what_trains(name, run):
     settings = [*SMALL, "train.max_iter=2", "train.log_period=1", "train.seed=3"]
     settings += ["model.mixup=0", "model.cutmix=0", "model.class_weights=balanced"]
     settings += ["train.lr_reference_batch=64", "train.amp.enabled=false"]
+    settings += ["train.channels_last=false"]  # it adds in another order
     given = load_config(name, run.arguments(*settings)[2:])
     text, cfg = dump_config(given), resolve(given).cfg
     assert dump_config(given) == text
