@@ -149,12 +149,14 @@ def _scalars(results: dict[str, Any]) -> dict[str, float]:
 class Report(Hook):
     """Comes before the final checkpoint, so that a finished run always has its report."""
 
-    def __init__(self, folder: RunFolder, tester: Tester | None, card: ModelCard) -> None:
+    def __init__(
+        self, folder: RunFolder, tester: Tester | None, card: ModelCard | None = None
+    ) -> None:
         self.folder, self.tester, self.card = folder, tester, card
 
     def after_step(self) -> None:
         if self.trainer.is_last and comm.is_main_process():
-            views = few_views(self.trainer.split, self.card, self.trainer.net)
+            views = few_views(self.trainer.split, self.card, self.trainer.net) if self.card else []
             if self.tester:
                 self.tester.report(self.folder.read_metrics(), views)
             else:
