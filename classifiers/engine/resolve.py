@@ -66,9 +66,7 @@ def resolve(given: DictConfig, weights: Checkpoint | None = None, resume: bool =
     size = preprocessing.fill_geometry(cfg.dataloader, inherited)
     fit_network(cfg.model, size)
 
-    CPU.seed(
-        cfg.train.seed
-    )  # a dataset that splits itself at random must do so alike on every rank
+    CPU.seed(cfg.train.seed)  # for a dataset that splits itself at random, alike on every rank
     train_config, test_config = cfg.dataloader.get("train"), _test_config(cfg)
     train = splits.open_training(train_config, test_config)
     if run:

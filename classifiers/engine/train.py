@@ -11,7 +11,7 @@ from classifiers.checkpoint import Checkpoint, RunRecord, open_checkpoint
 from classifiers.config import build, read_options
 from classifiers.data.contrast import warn_of_lost_contrast
 from classifiers.data.leaks import warn_of_leaks
-from classifiers.data.splits import inputs_of
+from classifiers.data.splits import Split, inputs_of
 from classifiers.device import Device, Precision, ipex
 from classifiers.device.distributed import (
     copy_from_main,
@@ -52,13 +52,7 @@ def do_train(job: Job, should_resume: bool = False, overwrite: bool = False) -> 
     files, images = inputs_of(train, test)
     files += [job.config_file, None if saved else initial]
     on_main(lambda: folder.claim_for_training(not saved, overwrite, files, images))
-    train.place(job.device)
-    train.log("Training", "train")
-    if test:
-        test.place(job.device)
-        test.log("Validation", None if test.root == train.root else "test")
-    on_main(lambda: warn_of_leaks(train.dataset, test and test.dataset))
-    on_main(lambda: warn_of_lost_contrast(train.dataset))
+    _introduce_data(train, test, job.device)
 
     job.device.seed(cfg.train.seed)
     model = build_model(card, weights, cfg.model, new_classes=not saved, resample=not saved)
@@ -71,12 +65,12 @@ def do_train(job: Job, should_resume: bool = False, overwrite: bool = False) -> 
     stored = card.to_dict() | record.to_dict()
     stored["format_version"] = max(card.format_version, record.dataset.format_version)
     checkpoints = hooks.Checkpoints(store, length, options.checkpointer.period, stored, average)
-    tester = evaluation = None
+    tester, evaluation, eval_period = None, None, options.eval_period if test else 0
     if test:
         evaluator = cfg.dataloader.evaluator
         tester = Tester(test, evaluator, card, folder.path, job.test_precision, job.stop.received)
         ranking = cfg.train.best_metric, options.patience, options.lower_is_better
-        evaluation = hooks.Evaluation(tester, checkpoints, options.eval_period, *ranking)
+        evaluation = hooks.Evaluation(tester, checkpoints, eval_period, *ranking)
     trainer.register_hooks(
         [
             None if saved else hooks.Begin(folder, job.config_text),
@@ -84,9 +78,7 @@ def do_train(job: Job, should_resume: bool = False, overwrite: bool = False) -> 
             hooks.Averaging(average, options.ema.period) if average else None,
             evaluation,
             *build(cfg.train.hooks),
-            hooks.Logging(
-                folder.path, length, options.log_period, options.eval_period if test else 0
-            ),
+            hooks.Logging(folder.path, length, options.log_period, eval_period),
             hooks.Report(folder, tester, card),
             checkpoints,
             hooks.StopOnSignal(job.stop, checkpoints),
@@ -102,9 +94,8 @@ def do_train(job: Job, should_resume: bool = False, overwrite: bool = False) -> 
     if start:
         with handling(job.stop):
             if start.iteration:
-                on_main(
-                    lambda: folder.rewind(job.config_text, start.iteration - start.repeat_hooks)
-                )
+                logged = start.iteration - start.repeat_hooks
+                on_main(lambda: folder.rewind(job.config_text, logged))
             trainer.train(start.iteration, length.max_iter, start.repeat_hooks)
 
 
@@ -143,6 +134,16 @@ def build_trainer(
     wrapped = distribute(model, device, **train_config.ddp)
     step = options.seed or 0, options.accumulate, options.clip_grad_norm
     return Trainer(wrapped, loader, optimizer, precision, *step), average
+
+
+def _introduce_data(train: Split, test: Split | None, device: Device) -> None:
+    train.place(device)
+    train.log("Training", "train")
+    if test:
+        test.place(device)
+        test.log("Validation", None if test.root == train.root else "test")
+    on_main(lambda: warn_of_leaks(train.dataset, test and test.dataset))
+    on_main(lambda: warn_of_lost_contrast(train.dataset))
 
 
 def _record(
