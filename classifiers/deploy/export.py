@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import nn
 from torch.nn import functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from classifiers.data import EvalTransform
 from classifiers.deploy.restore import Restored
@@ -54,7 +55,8 @@ def export(restored: Restored, path: Path) -> float:
         "intensity_range": transform.intensity_range,
         "weights": restored.weights,
     }
-    with _quiet():
+    # A fused attention kernel has other strides than its traced form, which breaks BEiT's export.
+    with _quiet(), sdpa_kernel(SDPBackend.MATH), _explain_failure(path):
         data, run = _WRITERS[path.suffix](
             _Standalone(restored).eval(), _images(2, transform.size), metadata
         )
@@ -119,6 +121,17 @@ def _pt2(model: nn.Module, example: torch.Tensor, metadata: dict[str, Any]) -> t
 
 
 _WRITERS = {".onnx": _onnx, ".pt2": _pt2}
+
+
+@contextlib.contextmanager
+def _explain_failure(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).strip().partition("\n")[0]
+        raise UserError(
+            f"PyTorch cannot export this network to {path}: {cause}. Try .pt2."
+        ) from error
 
 
 @contextlib.contextmanager

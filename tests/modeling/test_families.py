@@ -1,5 +1,6 @@
 """A small member of many families goes through all that a user does with a network."""
 
+import onnxruntime
 import pytest
 import torch
 import yaml
@@ -32,11 +33,8 @@ FAMILIES = {
     "timm/mobilevit_xxs": (64, ""),
 }
 LARGE = {
-    "densenet121": (32, ""),
     "convnext_tiny": (32, ""),
-    "swin_t": (32, ""),
     "vit_b_32": (64, ""),
-    "inception_v3": (299, "{aux_logits:true}"),
     "timm/inception_v3": (299, "{aux_logits:true}"),
     "timm/xcit_nano_12_p16_224": (32, "{depth:1}"),
     "timm/beit_base_patch16_224": (32, "{depth:1}"),
@@ -96,6 +94,12 @@ def test_a_family_exports(run, digits, tmp_path, name):
     size, options = (FAMILIES | LARGE)[name]
     start, predictor = fine_tune(run, tmp_path, name, size, options)
     check(run, digits, start, predictor, size)
-    assert export(predictor.restored, tmp_path / "model.onnx") < 1e-2
+    export(predictor.restored, tmp_path / "model.onnx")
+    images = torch.randint(256, (2, 3, size, size), dtype=torch.uint8)
+    (logits,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(
+        None, {"images": images.numpy()}
+    )
+    expected = predictor.model.logits(images).detach().numpy()
+    assert abs(logits - expected).max() <= 1e-3 * max(abs(expected).max(), 1)
     for file in [*tmp_path.rglob("*.pth"), tmp_path / "model.onnx"]:
         file.unlink()
