@@ -1,11 +1,11 @@
 import shutil
-import sys
 from pathlib import Path
 
 from setuptools import Extension, find_packages, setup
 from setuptools.command.build_py import build_py
 
 HERE = Path(__file__).parent
+C_SOURCES = "classifiers/data/images/csrc"
 EXTRAS = {
     "export": ["onnx", "onnxruntime", "onnxscript"],
     "heic": ["pillow-heif"],
@@ -60,10 +60,12 @@ setup(
     ext_modules=[
         Extension(
             "classifiers.data.images._resize",
-            ["classifiers/data/images/_resize.c"],
-            extra_compile_args=[] if sys.platform == "win32" else ["-O3"],
+            sorted(f"{C_SOURCES}/{file.name}" for file in (HERE / C_SOURCES).glob("*.c")),
+            depends=[f"{C_SOURCES}/native.h"],
+            # Results must round as Python's and Pillow's do; and without traps, `floor` vectorises.
+            extra_compile_args=["-O3", "-ffp-contract=off", "-fno-trapping-math"],
             py_limited_api=True,
-            optional=True,  # without a compiler, torch and Pillow resize instead
+            optional=True,  # without a compiler, Python, torch and Pillow do its work
         )
     ],
     options={"bdist_wheel": {"py_limited_api": "cp311"}},

@@ -15,7 +15,7 @@ from classifiers.data.batch import Batch
 from classifiers.data.images import Crop, Picture
 from classifiers.data.images.picture import GIANT_PIXELS, ORIENTATIONS, JpegPicture, Region
 from classifiers.data.images.render import render_stored, stored_box
-from classifiers.data.threaded import BatchPlan, Slots
+from classifiers.data.threaded import BatchPlan, Slots, one_by_one
 from classifiers.data.transforms import Transform
 from classifiers.device import Device
 
@@ -77,7 +77,7 @@ def plan_on_device(
             images[slot] = _draw(sample, device.upload(sample.pixels), transform, size)
         return slots.batch(images)
 
-    return load, len(slots.indices), finish
+    return one_by_one(load), len(slots.indices), finish
 
 
 def _crop_on_host(

@@ -1,7 +1,7 @@
 """The fast path: threads decode straight into reused batch buffers.
 
-Decoding and resizing release the GIL. Worker processes would pay more in page faults, for fresh
-shared memory, than they gain.
+The native pass releases the GIL for many images at a time. Worker processes would pay more in page
+faults, for fresh shared memory, than they gain.
 """
 
 import functools
@@ -17,6 +17,7 @@ import torch
 
 from classifiers.data.batch import Batch
 from classifiers.data.images.budget import within_budget
+from classifiers.data.native import native_pass
 from classifiers.data.sampler import Step
 from classifiers.data.sources import ImageSource
 from classifiers.data.transforms import Transform
@@ -24,22 +25,25 @@ from classifiers.data.unreadable import load_or_replace
 from classifiers.device import BufferPool
 
 T = TypeVar("T")
-# One batch in the making: a call that loads each slot, the slot count, and a call that finishes.
-BatchPlan = tuple[Callable[[int], None], int, Callable[[], T]]
+# One batch in the making: a call that loads every nth slot, the slot count, and a call that finishes.
+BatchPlan = tuple[Callable[[range], None], int, Callable[[], T]]
 _MAX_SLOTS_PER_TASK = 32
 _WAITING_BYTES = 500_000_000  # of results that `map_in_threads` has made and not yet given
 
 
-def prefetch(plans: Iterable[BatchPlan[T]], workers: int) -> Iterator[T]:
-    """Makes the batches in order, with the next two under way. With no workers, each on demand."""
-
-    def run(load: Callable[[int], None], slots: range) -> None:
+def one_by_one(load: Callable[[int], None]) -> Callable[[range], None]:
+    def load_all(slots: range) -> None:
         for slot in slots:
             load(slot)
 
+    return load_all
+
+
+def prefetch(plans: Iterable[BatchPlan[T]], workers: int) -> Iterator[T]:
+    """Makes the batches in order, with the next two under way. With no workers, each on demand."""
     if not workers:
         for load, size, finish in plans:
-            run(load, range(size))
+            load(range(size))
             yield finish()
         return
 
@@ -54,7 +58,7 @@ def prefetch(plans: Iterable[BatchPlan[T]], workers: int) -> Iterator[T]:
     try:
         for load, size, finish in plans:
             count = max(min(workers, size), -(-size // _MAX_SLOTS_PER_TASK))
-            tasks = [pool.submit(run, load, range(first, size, count)) for first in range(count)]
+            tasks = [pool.submit(load, range(first, size, count)) for first in range(count)]
             pending.append((tasks, finish))
             if len(pending) > 2:
                 yield complete()
@@ -87,7 +91,7 @@ def map_in_threads(function: Callable[[int], T], count: int, workers: int) -> It
         while stop < count:
             start, stop = stop, min(stop + size, count)
             yield (
-                functools.partial(load, start),
+                one_by_one(functools.partial(load, start)),
                 stop - start,
                 functools.partial(range, start, stop),
             )
@@ -114,7 +118,7 @@ class Slots:
 
     def __init__(self, source: ImageSource, step: Step, replace: bool) -> None:
         self.source, self.step, self.pool = source, step, len(source) if replace else 0
-        self.indices: list[int | None] = [None] * len(step.indices)
+        self.indices: list[int | None] = list(step.indices)
         self.failures: dict[int, str] = {}
 
     def fill(self, slot: int, load: Callable[[int], object]) -> None:
@@ -124,7 +128,9 @@ class Slots:
         self.indices[slot] = loaded[0] if loaded else None
 
     def batch(self, images: torch.Tensor) -> Batch:
-        indices, seeds = [i for i in self.indices if i is not None], self.step.seeds
+        indices, seeds = self.step.indices, self.step.seeds
+        if self.failures:
+            indices = [index for index in self.indices if index is not None]
         if len(indices) < len(images):
             kept = [slot for slot, index in enumerate(self.indices) if index is not None]
             images, seeds = images[kept], [seeds[slot] for slot in kept]
@@ -139,8 +145,13 @@ def plan_on_host(
     """Every stage on the host."""
     images = buffers.take((len(slots.indices), 3, size, size))
     pixels, seeds, open_image = images.numpy(), slots.step.seeds, slots.source.open
+    fill_natively = native_pass(slots.source, transform, slots.step, pixels)
 
-    def load(slot: int) -> None:
+    def fill(slot: int) -> None:
         slots.fill(slot, lambda index: transform.draw(open_image(index), seeds[slot], pixels[slot]))
+
+    def load(part: range) -> None:
+        for slot in fill_natively(part):
+            fill(slot)
 
     return load, len(images), lambda: slots.batch(images)

@@ -100,7 +100,7 @@ class TrainTransform(Transform):
         self.attempts, self.flip, self.shift, self.start_size = attempts, flip, shift, start_size
         self.policy = augmentation.Policy(augment, num_ops, magnitude) if augment else None
         self.augments = bool(self.policy or shift)
-        self._log_ratio = math.log(ratio[0]), math.log(ratio[1])
+        self.log_ratio = math.log(ratio[0]), math.log(ratio[1])
 
     def crop(self, width: int, height: int, rng: random.Random) -> Crop:
         flip = rng.random() < self.flip
@@ -108,7 +108,7 @@ class TrainTransform(Transform):
             return Crop((0, 0, width, height), flip)
         for _ in range(self.attempts):
             area = width * height * rng.uniform(*self.scale)
-            aspect = math.exp(rng.uniform(*self._log_ratio))
+            aspect = math.exp(rng.uniform(*self.log_ratio))
             w, h = round(math.sqrt(area * aspect)), round(math.sqrt(area / aspect))
             if 0 < w <= width and 0 < h <= height:
                 left, top = (

@@ -1,13 +1,16 @@
 import random
 from collections import Counter
 
+import numpy as np
 import pytest
 import torch
+from PIL import Image
 from scipy.stats import ks_2samp
 from torchvision.transforms import v2
 
 from classifiers.data import TrainTransform
-from classifiers.data.augment import Policy, shift
+from classifiers.data.augment import OPERATIONS, Policy, apply_operations, choices, shift
+from classifiers.data.images import render
 from tests.helpers import photo
 
 
@@ -25,9 +28,61 @@ def test_policies_change_images_as_torchvisions_do(name, theirs):
     ]
     assert ks_2samp(*changes).pvalue > 0.001
     assert (
-        len(Counter(op for seed in range(300) for op, _ in policy.draw(32, random.Random(seed))))
+        len(
+            Counter(op for seed in range(300) for op, _ in policy.draw(32, 32, random.Random(seed)))
+        )
         == 14
     )
+
+
+@pytest.mark.parametrize(
+    "name, theirs", [("trivial", v2.TrivialAugmentWide), ("rand", v2.RandAugment)]
+)
+def test_every_result_of_torchvisions_policy_is_one_of_ours(name, theirs):
+    torch.manual_seed(0)
+    image = photo(45, 31)
+    pixels = v2.functional.pil_to_tensor(image)
+    ours = {
+        apply_operations(pixels, [(operation, sign * amount)]).numpy().tobytes()
+        for operation, amounts, signed in choices(name, 31, 45)
+        for amount in amounts
+        for sign in (1, -1)[: 1 + signed]
+    }
+    for n in range(620):
+        options = dict(num_ops=1, magnitude=n % 31) if name == "rand" else {}
+        result = theirs(interpolation=2, **options)(image)
+        assert v2.functional.pil_to_tensor(result).numpy().tobytes() in ours
+
+
+@pytest.mark.skipif(not render.kernel, reason="installed without a compiler")
+@pytest.mark.parametrize("code, name", list(enumerate(OPERATIONS)))
+def test_the_kernels_operations_are_pillows_to_the_bit(code, name):
+    rng = np.random.default_rng(code)
+    amounts = {0.0}
+    for policy in ("trivial", "rand"):
+        for operation, values, signed in choices(policy, 90, 90):
+            if operation == name:
+                amounts |= {*values, *(-value for value in values if signed)}
+    if name == "Rotate":
+        amounts |= {180, -180, 270, 360, 1e-9, *rng.uniform(-400, 400, 30).tolist()}
+    for amount in sorted(amounts) * (2 if len(amounts) > 1 else 60):
+        height, width = (rng.integers(1, rng.choice([4, 70, most])) for most in (70, 300))
+        low, high = sorted(rng.integers(0, 256, 2))
+        pixels = rng.integers(low, high + 1, (height, width, 3), np.uint8)
+        if rng.random() < 0.5:  # flat areas, where interpolation lands on whole levels
+            pixels = pixels // 64 * 85
+        expected = np.asarray(OPERATIONS[name](Image.fromarray(pixels), amount))
+        for simd in (False, True):
+            ours = pixels.transpose(2, 0, 1).copy()
+            render.kernel.operate(ours, code, amount, simd)
+            assert np.array_equal(ours.transpose(1, 2, 0), expected), (amount, pixels.shape, simd)
+
+
+def test_without_the_kernel_the_pixels_are_the_same(monkeypatch):
+    pixels, policy = v2.functional.pil_to_tensor(photo(40, 30)), Policy("rand", 3, 12)
+    expected = [policy(pixels, random.Random(seed)) for seed in range(60)]
+    monkeypatch.setattr(render, "kernel", None)
+    assert all(torch.equal(policy(pixels, random.Random(n)), expected[n]) for n in range(60))
 
 
 def test_shift_reaches_every_offset():

@@ -116,6 +116,9 @@ def _bind(path: str) -> Any:
     turbo.tj3SetCroppingRegion.argtypes = (pointer, _Region)
     turbo.decompress = ctypes.CDLL(path).tj3Decompress8
     turbo.decompress.argtypes = (pointer, *data, pointer, number, number)
+    names = "Init Destroy Set Get DecompressHeader SetScalingFactor SetCroppingRegion Decompress8"
+    functions = (getattr(turbo, f"tj3{name}") for name in names.split())
+    turbo.addresses = tuple(ctypes.cast(function, pointer).value for function in functions)  # for C
     return turbo
 
 

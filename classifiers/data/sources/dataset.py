@@ -21,7 +21,7 @@ from classifiers.data.sources.opening import open_catalog, resolve_root
 from classifiers.data.sources.options import ReadOptions
 from classifiers.data.sources.partition import DEFAULT_HOLDOUT, Partition
 from classifiers.data.sources.shards import ShardReader
-from classifiers.data.sources.source import ImageSource
+from classifiers.data.sources.source import ImageSource, Places, place_table
 from classifiers.data.transforms import Transform
 from classifiers.errors import require
 
@@ -190,6 +190,16 @@ class ImageDataset(ImageSource):
     def open(self, index: int) -> Picture:
         return self.cache.get(index, super().open) if self.cache else super().open(index)
 
+    def locate(self, indices: Sequence[int]) -> Places | None:
+        if self.cache or any(
+            getattr(getattr(self, name), "__func__", None) is not own for name, own in _READERS
+        ):
+            return None
+        rows, bounds = self.rows[indices], self.catalog.bounds
+        if self._shards:
+            return self._shards.locate(rows)
+        return Places(place_table(bounds[rows], bounds[rows + 1]), self.catalog.names, self._base)
+
     def _file(self, index: int) -> bytes:
         name = self.catalog.name(self.rows.item(index))
         return name if name.startswith(b"/") else self._base + name
@@ -210,6 +220,10 @@ class ImageDataset(ImageSource):
         sample = range(0, len(self), -(-len(self) // _SIZES_IN_FINGERPRINT))
         digest.update(repr([self.stored_size(index) for index in sample]).encode())
         return digest.hexdigest()[:16]
+
+
+# A subclass that has its own decides what the pixels are, so the native pass must not go round it.
+_READERS = (("read", ImageDataset.read), ("open", ImageDataset.open))
 
 
 def _distinct(labels: np.ndarray) -> list[int]:

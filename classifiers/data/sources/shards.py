@@ -1,5 +1,6 @@
 """Datasets in tar shards: our packs, and uncompressed WebDataset shards made by others."""
 
+import contextlib
 import dataclasses
 import json
 import os
@@ -24,6 +25,7 @@ from classifiers.data.sources.catalog import (
 )
 from classifiers.data.sources.cells import is_image_name
 from classifiers.data.sources.index_file import read_index
+from classifiers.data.sources.source import Places, place_table
 from classifiers.data.sources.walk import Entries, holds_images, is_hidden, list_folder
 from classifiers.errors import UnreadableImage, UserError, require
 
@@ -151,6 +153,8 @@ class ShardReader:
         self.catalog = catalog
         self._files = [os.path.join(catalog.shard_folder, name) for name in catalog.shards]
         self._open: dict[int, int] = {}
+        names = list(map(os.fsencode, self._files))
+        self._names, self._bounds = b"".join(names), np.cumsum([0, *map(len, names)])
         # Each image's checksum is tested the first time that this process reads it.
         self._trusted = np.full(len(catalog), not len(catalog.checksums))
         weakref.finalize(self, _close_all, self._open)
@@ -177,6 +181,31 @@ class ShardReader:
                 raise UnreadableImage(f"damaged in {self._files[shard]} (wrong checksum)")
             self._trusted[row] = True
         return data
+
+    def locate(self, rows: np.ndarray) -> Places:
+        shards, offsets, sizes = self.catalog.places[rows].T
+        checksums, note_intact = np.full(len(rows), -1), None
+        if len(new := np.flatnonzero(~self._trusted[rows])):
+            checksums[new] = self.catalog.checksums[rows[new]]
+
+            def note_intact(intact: np.ndarray) -> None:
+                self._trusted[rows[intact]] = True
+
+        starts, ends = self._bounds[shards], self._bounds[shards + 1]
+        table = place_table(starts, ends, self._descriptors(shards), offsets, sizes, checksums)
+        return Places(table, self._names, b"", note_intact)
+
+    def _descriptors(self, shards: np.ndarray) -> np.ndarray:
+        """-1 for each that does not stay open."""
+        descriptors = np.full(len(self._files), -1)
+        for shard in set(shards.tolist()):
+            if shard not in self._open and len(self._open) < _MAX_OPEN_SHARDS:
+                with contextlib.suppress(OSError):  # `read` will say why
+                    descriptor = os.open(self._files[shard], os.O_RDONLY)
+                    if self._open.setdefault(shard, descriptor) != descriptor:
+                        os.close(descriptor)
+            descriptors[shard] = self._open.get(shard, -1)
+        return descriptors[shards]
 
 
 def _close_all(descriptors: dict[int, int]) -> None:

@@ -1,7 +1,7 @@
 """The interface that the fast path reads."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,6 +12,36 @@ from classifiers.checkpoint.card import SINGLE_LABEL
 from classifiers.data.images import Picture, open_picture
 from classifiers.data.images.budget import within_budget
 from classifiers.data.transforms import Transform
+
+
+class Places(NamedTuple):
+    """Where the bytes of some images lie, for the native pass.
+
+    Attributes:
+        table: an int64 row for each image, of the columns that `place_table` takes.
+        names, base: files' paths end to end, and the folder that the relative ones start from.
+        note_intact: is told the rows of `table` whose checksums were right.
+    """
+
+    table: np.ndarray
+    names: bytes | np.ndarray
+    base: bytes = b""
+    note_intact: Callable[[np.ndarray], None] | None = None
+
+
+def place_table(
+    name_start: np.ndarray,
+    name_end: np.ndarray,
+    descriptor: np.ndarray | int = -1,
+    offset: np.ndarray | int = 0,
+    size: np.ndarray | int = -1,
+    checksum: np.ndarray | int = -1,
+) -> np.ndarray:
+    """-1 stands for a file that is not open, for its whole size, and for no checksum."""
+    table = np.empty((len(name_start), 6), np.int64)
+    for column, values in enumerate((descriptor, name_start, name_end, offset, size, checksum)):
+        table[:, column] = values
+    return table
 
 
 class ImageSource(Dataset):
@@ -36,6 +66,10 @@ class ImageSource(Dataset):
 
     def open(self, index: int) -> Picture:
         return open_picture(self.read(index))
+
+    def locate(self, indices: Sequence[int]) -> Places | None:
+        """Where `open` would find these images, if it does nothing but read and decode them."""
+        return None
 
     def __len__(self) -> int:
         return len(self.labels)

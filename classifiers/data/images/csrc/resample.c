@@ -4,15 +4,10 @@
  *
  * Each output row is first blended from the source rows into a padded line, then blended
  * sideways. The AVX2 and portable code do the same integer arithmetic, so they agree exactly. */
-#define Py_LIMITED_API 0x030B0000
-#include <Python.h>
-#include <math.h>
-#include <stdint.h>
-#include <stdlib.h>
+#include "native.h"
 
-#if defined(__x86_64__) && defined(__GNUC__)
+#ifdef AVX2
 #include <immintrin.h>
-#define AVX2 __attribute__((target("avx2")))
 #endif
 
 enum { BITS = 14, HALF = 1 << (BITS - 1) };
@@ -158,11 +153,14 @@ AVX2 static int blend_columns_avx2(uint8_t *out, size_t plane, int width, const 
 }
 #endif
 
-/* Returns 0 when memory runs out. */
-static int resample(const Py_buffer *src, const Py_buffer *dst, const double box[4], int flip,
-                    int cubic, int simd) {
-    int in_height = src->shape[0], in_width = src->shape[1];
-    int height = dst->shape[1], width = dst->shape[2], ok = 0;
+int box_fits(const Pixels *src, const double box[4]) {
+    return 0 <= box[0] && box[0] < box[2] && box[2] <= src->width && 0 <= box[1] &&
+           box[1] < box[3] && box[3] <= src->height;
+}
+
+int resample(const Pixels *src, const double box[4], Planes dst, int flip, int cubic, int simd) {
+    int in_height = src->height, in_width = src->width;
+    int height = dst.height, width = dst.width, ok = 0;
     size_t plane = (size_t)height * width;
     Filter across = {0}, down = {0};
     uint8_t *line = NULL;
@@ -175,16 +173,16 @@ static int resample(const Py_buffer *src, const Py_buffer *dst, const double box
     rows = malloc(2 * down.pairs * sizeof *rows);
     if (!line || !rows) goto done;
 #ifdef AVX2
-    simd = simd && in_width >= 11 && __builtin_cpu_supports("avx2");
+    simd = simd && in_width >= 11 && has_avx2();
     if (simd && !(spread = spread_weights(&across, width))) goto done;
 #endif
     for (int y = 0; y < height; y++) {
         const int16_t *weights = down.weights + (size_t)y * 2 * down.pairs;
-        uint8_t *out = (uint8_t *)dst->buf + (size_t)y * width;
+        uint8_t *out = dst.data + (size_t)y * width;
         int written = 0;
         for (int k = 0; k < 2 * down.pairs; k++) {
             int row = down.first[y] + k < in_height ? down.first[y] + k : in_height - 1;
-            rows[k] = (const uint8_t *)src->buf + row * src->strides[0];
+            rows[k] = src->data + row * src->stride;
         }
 #ifdef AVX2
         if (simd) {
@@ -201,40 +199,3 @@ done:
     free(line), free(rows), free(spread);
     return ok;
 }
-
-static int arguments_fit(const Py_buffer *src, const Py_buffer *dst, const double box[4]) {
-    const Py_ssize_t limit = 1 << 28;
-    return src->ndim == 3 && src->itemsize == 1 && src->shape[2] == 3 && src->strides[2] == 1 &&
-           (src->strides[1] == 3 || src->shape[1] == 1) && src->shape[0] < limit &&
-           src->shape[1] < limit && dst->ndim == 3 && dst->itemsize == 1 && dst->shape[0] == 3 &&
-           dst->len > 0 && dst->shape[1] < limit && dst->shape[2] < limit && 0 <= box[0] &&
-           box[0] < box[2] && box[2] <= src->shape[1] && 0 <= box[1] && box[1] < box[3] &&
-           box[3] <= src->shape[0];
-}
-
-static PyObject *resize(PyObject *self, PyObject *args) {
-    PyObject *source, *target;
-    Py_buffer src, dst;
-    double box[4];
-    int flip, cubic, simd = 1, ok = 0;
-    if (!PyArg_ParseTuple(args, "O(dddd)Opp|p", &source, box, box + 1, box + 2, box + 3, &target,
-                          &flip, &cubic, &simd) ||
-        PyObject_GetBuffer(source, &src, PyBUF_STRIDES) < 0)
-        return NULL;
-    if (PyObject_GetBuffer(target, &dst, PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE) == 0) {
-        if (arguments_fit(&src, &dst, box)) {
-            Py_BEGIN_ALLOW_THREADS
-            ok = resample(&src, &dst, box, flip, cubic, simd);
-            Py_END_ALLOW_THREADS
-            if (!ok) PyErr_NoMemory();
-        } else
-            PyErr_SetString(PyExc_ValueError, "expected H x W x 3 bytes, a box in them, 3 x h x w");
-        PyBuffer_Release(&dst);
-    }
-    PyBuffer_Release(&src);
-    return ok ? Py_BuildValue("") : NULL;
-}
-
-static PyMethodDef methods[] = {{"resize", resize, METH_VARARGS, NULL}, {NULL}};
-static PyModuleDef module = {PyModuleDef_HEAD_INIT, "_resize", NULL, 0, methods};
-PyMODINIT_FUNC PyInit__resize(void) { return PyModule_Create(&module); }

@@ -1,0 +1,101 @@
+"""The native pass: reads, decodes, crops, resizes and augments many images without the GIL.
+
+It takes plain JPEGs and raw pixels from files and shards, under our own transforms. Whatever it
+leaves goes through `Transform.draw`, which gives the same pixels and names what is wrong.
+"""
+
+import ctypes
+import functools
+from collections.abc import Callable, Iterable
+from ctypes import c_double, c_int64
+
+import numpy as np
+
+from classifiers.data import augment
+from classifiers.data.images import budget, general, jpeg, render
+from classifiers.data.sampler import Step
+from classifiers.data.sources import ImageSource
+from classifiers.data.transforms import EvalTransform, TrainTransform, Transform
+
+_CHOICES = len(augment.OPERATIONS) - 1
+
+
+def _fields(kind: type, names: str) -> list[tuple[str, type]]:
+    return [(name, kind) for name in names.split()]
+
+
+class _Settings(ctypes.Structure):
+    """`Settings` in images/csrc/native.h."""
+
+    _fields_ = (
+        *_fields(c_int64, "training cubic oversampling squash resize_height resize_width"),
+        *_fields(c_int64, "attempts shift num_ops magnitude"),
+        ("flip", c_double),
+        *_fields(c_double * 2, "scale ratio log_ratio"),
+        *_fields(c_double, "vertical_flip rotation color_jitter"),
+        ("amounts", c_double * augment.BINS * _CHOICES),
+        ("is_signed", c_int64 * _CHOICES),
+        *_fields(c_int64, "allowance bytes_per_pixel max_pixels"),
+        ("turbo", ctypes.c_void_p * 8),
+    )
+
+
+def native_pass(
+    source: ImageSource, transform: Transform, step: Step, pixels: np.ndarray
+) -> Callable[[range], Iterable[int]]:
+    """A call that fills every nth slot of `pixels` (N x 3 x h x w), and returns those it left."""
+    settings = _settings(transform, *pixels.shape[2:]) if render.kernel else None
+    if settings is None or (places := source.locate(step.indices)) is None:
+        return lambda slots: slots
+    seeds, done = np.array(step.seeds, np.uint64), bytearray(len(pixels))
+    batch = (settings, places.base, places.names, places.table, seeds, pixels, done)
+
+    def fill(slots: range) -> Iterable[int]:
+        render.kernel.draw(*batch, slots.start, slots.step)
+        if places.note_intact:
+            places.note_intact(np.flatnonzero(done))
+        complete = 0 not in done[slots.start :: slots.step]
+        return () if complete else [slot for slot in slots if not done[slot]]
+
+    return fill
+
+
+def _settings(transform: Transform, height: int, width: int) -> _Settings | None:
+    """None for a transform that has no twin in C."""
+    if transform.interpolation not in ("bilinear", "bicubic"):
+        return None
+    if {"crop", "augment", "window", "draw"} & vars(transform).keys():
+        return None
+    settings = _Settings(
+        cubic=transform.interpolation == "bicubic",
+        oversampling=transform.oversampling,
+        allowance=budget.ALLOWANCE,
+        bytes_per_pixel=budget.BYTES_PER_PIXEL,
+        max_pixels=general.MAX_PIXELS,
+    )
+    if turbo := jpeg.library():
+        settings.turbo = turbo.addresses
+    if type(transform) is EvalTransform and transform.resize >= transform.size:
+        settings.squash = transform.squash
+        settings.resize_height = settings.resize_width = transform.resize
+        return settings
+    if type(transform) is not TrainTransform:
+        return None
+    settings.training, settings.flip, settings.attempts = True, transform.flip, transform.attempts
+    settings.scale, settings.ratio = transform.scale, transform.ratio
+    settings.log_ratio = transform.log_ratio
+    if transform.augments:
+        settings.shift = transform.shift
+        if policy := transform.policy:
+            if type(policy) is not augment.Policy:
+                return None
+            settings.num_ops = policy.num_ops
+            settings.magnitude = -1 if policy.magnitude is None else policy.magnitude
+            settings.amounts, settings.is_signed = _choices(policy.name, height, width)
+    return settings
+
+
+@functools.lru_cache(64)
+def _choices(policy: str, height: int, width: int) -> tuple[ctypes.Array, ctypes.Array]:
+    _, amounts, signed = zip(*augment.choices(policy, height, width))
+    return np.ctypeslib.as_ctypes(np.array(amounts)), (c_int64 * _CHOICES)(*signed)
