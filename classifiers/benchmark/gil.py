@@ -4,6 +4,7 @@ import contextlib
 import os
 import time
 import zlib
+from collections import deque
 from collections.abc import Callable
 from itertools import islice
 from typing import Any
@@ -14,38 +15,43 @@ from classifiers.data import build_data_loader
 from classifiers.data.images import jpeg
 from classifiers.data.images.render import kernel
 
-_IMAGES = 2000
+_IMAGES = 4000
 
 
 def gil_share(work: Workload) -> float:
-    """All of one thread's time, less that inside the calls that are known to release the GIL."""
-    released = 0.0
+    """An upper bound: the CPU time of all threads while the loader runs with its workers, less
+    that inside the calls that are known to release the GIL. So handing it over counts as held."""
+    released: list[float] = []
 
     def timed(function: Callable[..., Any]) -> Callable[..., Any]:
         def call(*arguments: Any) -> Any:
-            nonlocal released
-            start = time.perf_counter()
+            start = time.thread_time()
             try:
                 return function(*arguments)
             finally:
-                released += time.perf_counter() - start
+                released.append(time.thread_time() - start)
 
         return call
 
-    calls: list[tuple[Any, str]] = [
-        (jpeg.library(), "decompress"),
-        (kernel, "resize"),
-        (zlib, "crc32"),
-    ]
-    calls += [(os, name) for name in ("open", "fstat", "read", "pread", "close")]
+    def self_timed(draw: Callable[..., float]) -> Callable[..., None]:
+        return lambda *arguments: released.append(draw(*arguments))
+
+    calls: list[tuple[Any, str, Callable]] = [(kernel, "draw", self_timed), (zlib, "crc32", timed)]
+    calls += [(kernel, name, timed) for name in ("resize", "operate")]
+    calls += [(os, name, timed) for name in ("open", "fstat", "read", "pread", "close")]
+    calls.append((jpeg.library(), "decompress", timed))
     work.dataset.transform = work.transform
-    batches = iter(build_data_loader(work.dataset, work.batch_size, 0, seed=0))
-    next(batches)
+    loader = build_data_loader(work.dataset, work.batch_size, work.workers, seed=0)
+
+    def load(start: int, count: int) -> None:
+        """To the end, so that no work is under way when the clock is read."""
+        deque(loader.load(islice(loader.order.steps(start), count)), maxlen=0)
+
+    load(0, 1)
     with contextlib.ExitStack() as stack:
-        for owner, name in calls:
+        for owner, name, wrap in calls:
             if owner:
-                stack.enter_context(mock.patch.object(owner, name, timed(getattr(owner, name))))
-        start = time.perf_counter()
-        for _ in islice(batches, -(-_IMAGES // work.batch_size)):
-            pass
-        return 1 - released / (time.perf_counter() - start)
+                stack.enter_context(mock.patch.object(owner, name, wrap(getattr(owner, name))))
+        start = time.process_time()
+        load(1, -(-_IMAGES // work.batch_size))
+        return 1 - sum(released) / (time.process_time() - start)

@@ -22,6 +22,7 @@ from classifiers.modeling.config import inherited_preprocessing
 
 logger = logging.getLogger(__name__)
 Ours = Callable[[int], Contender]  # from a number of workers
+_EVALUATION = ("native evaluation", "torchvision evaluation")
 
 
 def compare_loaders(args: argparse.Namespace) -> dict[str, Any]:
@@ -45,11 +46,12 @@ def compare_loaders(args: argparse.Namespace) -> dict[str, Any]:
         results["native"]["recommended_workers"] = enough
         logger.info(f"Recommended: num_workers={enough}, the fewest within 5% of the fastest.")
     if args.gil and work:
-        results["native"]["gil_share"] = share = gil_share(work)
-        logger.info(
-            f"{share:.1%} of an image's time holds the GIL, "
-            f"so one process can keep about {1 / share:.0f} cores busy."
-        )
+        for name, each in ({"native": work} | _packed(work, args)).items():
+            results[name]["gil_share"] = share = gil_share(each)
+            logger.info(
+                f"{name}: at most {share:.1%} of the loader's time holds the GIL, "
+                f"so one process can keep about {1 / share:.0f} cores busy."
+            )
     return results
 
 
@@ -58,7 +60,9 @@ def _from_data(args: argparse.Namespace) -> tuple[Ours, Workload | None, Device,
     dataset = ImageDataset(args.data, "train", holdout=0)
     logger.info(str(dataset))
     workers = 2 if args.nThreads is None else args.nThreads
-    work = Workload(dataset, TrainTransform(), args.batchSize or 256, workers, device)
+    work = Workload(
+        dataset, TrainTransform(augment=args.augment), args.batchSize or 256, workers, device
+    )
 
     def ours(count: int) -> Contender:
         return loaders.native(dataclasses.replace(work, workers=count))
@@ -91,8 +95,9 @@ def _from_recipe(args: argparse.Namespace) -> tuple[Ours, Workload | None, Devic
         return loaders.finished(batches, device, **pacing)
 
     work = workload_of(loader, device)
-    if work and work.transform.augments:
-        logger.info("The other loaders only crop and flip; ours also augments as the recipe says.")
+    keys = ("shift", "vertical_flip", "rotation", "color_jitter", "pad")
+    if work and (extra := [key for key in keys if getattr(work.transform, key)]):
+        logger.info(f"Only our loader applies the recipe's {', '.join(extra)}.")
     batch = getattr(loader, "batch_size", None) or len(next(iter(loader))[0])
     size = split.size or (split.num_batches or 0) * batch
     return ours, work, device, workers, batch, size
@@ -106,14 +111,21 @@ def workload_of(loader: Any, device: Device) -> Workload | None:
     return None
 
 
+def _packed(work: Workload, args: argparse.Namespace) -> dict[str, Workload]:
+    return {
+        f"native {os.path.basename(os.path.normpath(pack))}": dataclasses.replace(
+            work, dataset=ImageDataset(pack, "train", holdout=0)
+        )
+        for pack in args.pack
+    }
+
+
 def _peers(work: Workload, args: argparse.Namespace) -> dict[str, Contender]:
-    peers = {}
-    for pack in args.pack:
-        packed = dataclasses.replace(work, dataset=ImageDataset(pack, "train", holdout=0))
-        peers[f"native {os.path.basename(os.path.normpath(pack))}"] = loaders.native(packed)
+    peers = {name: loaders.native(packed) for name, packed in _packed(work, args).items()}
     if work.device.is_gpu and not args.config_file:
         peers["native pipeline=gpu"] = loaders.native(work, pipeline="gpu")
     peers["torchvision"] = loaders.torchvision(work)
+    peers["timm"] = loaders.timm_peer(work)
     in_files = not work.dataset.catalog.shards
     if "raw" not in work.dataset.catalog.layout.split():  # `decode_image` has no raw format
         peers["torchvision-v2"] = loaders.torchvision_v2(work)
@@ -126,12 +138,17 @@ def _peers(work: Workload, args: argparse.Namespace) -> dict[str, Contender]:
             else "reads no packs"
         )
         logger.warning(f"accimage {why}, so it is left out.")
+    if work.transform.policy:
+        return peers  # DALI's policies are not ours, and evaluation does not augment
     if not loaders.is_installed("nvidia.dali"):
         logger.info(
             f"DALI is not installed. To compare: {install_hint('dali', 'nvidia-dali-cuda120')}."
         )
     elif in_files:
         peers["dali"] = loaders.dali(work)
+    if not args.config_file:
+        peers["native evaluation"] = loaders.native_evaluation(work)
+        peers["torchvision evaluation"] = loaders.torchvision_evaluation(work)
     return peers
 
 
@@ -143,9 +160,9 @@ def _worker_counts() -> list[int]:
 def _tabulate(speeds: dict[str, Speed], batch: int, size: int) -> dict[str, Any]:
     width, results = max(map(len, speeds)), {}
     columns = f"{'minutes/dataset':>16}{'ms/batch':>10}{'ms/image':>10}{'images/s (spread)':>28}"
-    logger.info(f"{'':{width}}{columns}{'x torchvision':>15}")
+    logger.info(f"{'':{width}}{columns}{'x torchvision':>15}{'x timm':>8}")
     for name, speed in speeds.items():
-        rate, baseline = speed.median, speeds.get("torchvision")
+        rate, kind = speed.median, " evaluation" if name in _EVALUATION else ""
         figures = dict(
             minutes_per_dataset=size / rate / 60,
             ms_per_batch=1e3 * batch / rate,
@@ -153,7 +170,8 @@ def _tabulate(speeds: dict[str, Speed], batch: int, size: int) -> dict[str, Any]
         )
         results[name] = speed.as_json() | figures
         row = "{:>16.3g}{:>10.1f}{:>10.3f}".format(*figures.values()) + str(speed).rjust(28)
-        logger.info(
-            f"{name:{width}}{row}" + (f"{rate / baseline.median:>15.2f}" if baseline else "")
-        )
+        for peer, room in (("torchvision", 15), ("timm", 8)):
+            if baseline := speeds.get(peer + kind):
+                row += f"{rate / baseline.median:>{room}.2f}"
+        logger.info(f"{name:{width}}{row}")
     return results

@@ -6,7 +6,6 @@ from collections.abc import Callable, Generator, Sequence
 from itertools import count, repeat
 from typing import Any
 
-import timm.data
 import torch
 from torch import nn
 from torch.nn import functional as F
@@ -54,8 +53,8 @@ def compare_training(
         for name, precision, make_loader, channels_last in (
             ("plain", fp32, loaders.usual_loader, False),
             # With its own defaults, and then with what a user would tune.
-            ("timm", fp32, _timm_loader, False),
-            ("timm tuned", job.precision, _timm_loader, True),
+            ("timm", fp32, loaders.timm_loader, False),
+            ("timm tuned", job.precision, loaders.timm_loader, True),
         ):
             peer = job.device.place(copy.deepcopy(network), channels_last)
             layout = torch.channels_last if channels_last else torch.contiguous_format
@@ -116,23 +115,3 @@ def _loop(
                 yield len(images)
 
     return Contender(start, **loaders.worker_pacing(work.workers))
-
-
-def _timm_loader(work: Workload, seed: int) -> Any:
-    torch.manual_seed(seed)
-    ours, crop = work.transform, work.crop
-    return timm.data.create_loader(
-        loaders.pillow_dataset(work, length=max(len(work.dataset), 1 << 20)),
-        (3, ours.size, ours.size),
-        work.batch_size,
-        is_training=True,
-        scale=crop["scale"],
-        ratio=crop["ratio"],
-        hflip=ours.flip,
-        color_jitter=0.0,
-        interpolation=ours.interpolation,
-        num_workers=work.workers,
-        persistent_workers=False,
-        pin_memory=work.device.is_gpu,
-        device=work.device.torch,
-    )

@@ -4,53 +4,25 @@ The native pass makes the same draws in images/csrc/choose.c: change both togeth
 """
 
 import functools
-import math
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
 from torch.nn import functional as F
-from torchvision.transforms import InterpolationMode
-from torchvision.transforms.v2 import functional as vision
 
 from classifiers.data.images import render
 from classifiers.errors import require
 
 BINS = 31
-_BILINEAR = InterpolationMode.BILINEAR
-
-
-def _shear(image: Any, x: float, y: float) -> Any:
-    degrees = [math.degrees(math.atan(slope)) for slope in (x, y)]
-    return vision.affine(image, 0.0, [0, 0], 1.0, degrees, _BILINEAR, center=[0, 0])
-
-
-def _translate(image: Any, x: float, y: float) -> Any:
-    return vision.affine(image, 0.0, [int(x), int(y)], 1.0, [0.0, 0.0], _BILINEAR)
-
-
-# On a Pillow image or a tensor. The extension knows each by its position.
-OPERATIONS: dict[str, Callable[[Any, float], Any]] = {
-    "Identity": lambda image, _: image,
-    "ShearX": lambda image, slope: _shear(image, slope, 0),
-    "ShearY": lambda image, slope: _shear(image, 0, slope),
-    "TranslateX": lambda image, pixels: _translate(image, pixels, 0),
-    "TranslateY": lambda image, pixels: _translate(image, 0, pixels),
-    "Rotate": lambda image, degrees: vision.rotate(image, degrees, _BILINEAR),
-    "Brightness": lambda image, gain: vision.adjust_brightness(image, 1.0 + gain),
-    "Color": lambda image, gain: vision.adjust_saturation(image, 1.0 + gain),
-    "Contrast": lambda image, gain: vision.adjust_contrast(image, 1.0 + gain),
-    "Sharpness": lambda image, gain: vision.adjust_sharpness(image, 1.0 + gain),
-    "Posterize": lambda image, bits: vision.posterize(image, int(bits)),
-    "Solarize": lambda image, share: vision.solarize(image, 255.0 * share),
-    "AutoContrast": lambda image, _: vision.autocontrast(image),
-    "Equalize": lambda image, _: vision.equalize(image),
-    "FlipVertical": lambda image, _: vision.vertical_flip(image),
-}
-_CODES = {name: code for code, name in enumerate(OPERATIONS)}
+# With torchvision's names and meanings. The extension knows each by its position.
+POLICY_OPERATIONS = (
+    *("Identity", "ShearX", "ShearY", "TranslateX", "TranslateY", "Rotate", "Brightness", "Color"),
+    *("Contrast", "Sharpness", "Posterize", "Solarize", "AutoContrast", "Equalize"),
+)
+OPERATIONS = (*POLICY_OPERATIONS, "FlipVertical")
 
 
 def apply_operations(image: torch.Tensor, operations: Sequence[tuple[str, float]]) -> torch.Tensor:
@@ -64,13 +36,15 @@ def apply_operations(image: torch.Tensor, operations: Sequence[tuple[str, float]
     if on_host and render.kernel:
         pixels = image.numpy().copy()
         for name, amount in operations:
-            render.kernel.operate(pixels, _CODES[name], amount)
+            render.kernel.operate(pixels, OPERATIONS.index(name), amount)
         return torch.from_numpy(pixels)
+    from classifiers.data.operations import BY_NAME  # torchvision is slow to import
+
     work: Any = image
     if on_host:
         work = Image.merge("RGB", [Image.fromarray(plane) for plane in image.numpy()])
     for name, amount in operations:
-        work = OPERATIONS[name](work, amount)
+        work = BY_NAME[name](work, amount)
     return torch.from_numpy(np.stack(work.split())) if on_host else work
 
 
@@ -117,8 +91,7 @@ def choices(policy: str, height: int, width: int) -> list[tuple[str, list[float]
     amounts["Solarize"] = torch.linspace(1.0, 0.0, BINS)
     return [
         (name, amounts.get(name, torch.zeros(BINS)).tolist(), name in signed)
-        for name in OPERATIONS
-        if name != "FlipVertical"
+        for name in POLICY_OPERATIONS
     ]
 
 

@@ -16,8 +16,9 @@ from classifiers.data.images import budget, general, jpeg, render
 from classifiers.data.sampler import Step
 from classifiers.data.sources import ImageSource
 from classifiers.data.transforms import EvalTransform, TrainTransform, Transform
+from classifiers.sizes import shape_of
 
-_CHOICES = len(augment.OPERATIONS) - 1
+_CHOICES = len(augment.POLICY_OPERATIONS)
 
 
 def _fields(kind: type, names: str) -> list[tuple[str, type]]:
@@ -28,7 +29,7 @@ class _Settings(ctypes.Structure):
     """`Settings` in images/csrc/native.h."""
 
     _fields_ = (
-        *_fields(c_int64, "training cubic oversampling squash resize_height resize_width"),
+        *_fields(c_int64, "training cubic oversampling pad squash resize_height resize_width"),
         *_fields(c_int64, "attempts shift num_ops magnitude"),
         ("flip", c_double),
         *_fields(c_double * 2, "scale ratio log_ratio"),
@@ -64,28 +65,30 @@ def _settings(transform: Transform, height: int, width: int) -> _Settings | None
     """None for a transform that has no twin in C."""
     if transform.interpolation not in ("bilinear", "bicubic"):
         return None
-    if {"crop", "augment", "window", "draw"} & vars(transform).keys():
+    if {"crop", "augment", "window", "fitted", "draw"} & vars(transform).keys():
         return None
     settings = _Settings(
         cubic=transform.interpolation == "bicubic",
         oversampling=transform.oversampling,
+        pad=transform.pad,
         allowance=budget.ALLOWANCE,
         bytes_per_pixel=budget.BYTES_PER_PIXEL,
         max_pixels=general.MAX_PIXELS,
     )
     if turbo := jpeg.library():
         settings.turbo = turbo.addresses
-    if type(transform) is EvalTransform and transform.resize >= transform.size:
-        settings.squash = transform.squash
-        settings.resize_height = settings.resize_width = transform.resize
-        return settings
+    if type(transform) is EvalTransform:
+        settings.squash, resize = transform.squash, shape_of(transform.resize)
+        settings.resize_height, settings.resize_width = resize
+        return settings if transform.pad or (resize[0] >= height and resize[1] >= width) else None
     if type(transform) is not TrainTransform:
         return None
     settings.training, settings.flip, settings.attempts = True, transform.flip, transform.attempts
     settings.scale, settings.ratio = transform.scale, transform.ratio
     settings.log_ratio = transform.log_ratio
     if transform.augments:
-        settings.shift = transform.shift
+        settings.shift, settings.vertical_flip = transform.shift, transform.vertical_flip
+        settings.rotation, settings.color_jitter = transform.rotation, transform.color_jitter
         if policy := transform.policy:
             if type(policy) is not augment.Policy:
                 return None

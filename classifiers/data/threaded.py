@@ -23,9 +23,10 @@ from classifiers.data.sources import ImageSource
 from classifiers.data.transforms import Transform
 from classifiers.data.unreadable import load_or_replace
 from classifiers.device import BufferPool
+from classifiers.sizes import Size, shape_of
 
 T = TypeVar("T")
-# One batch in the making: a call that loads every nth slot, the slot count, and a call that finishes.
+# A batch in the making: a call that loads every nth slot, the slot count, and one that finishes.
 BatchPlan = tuple[Callable[[range], None], int, Callable[[], T]]
 _MAX_SLOTS_PER_TASK = 32
 _WAITING_BYTES = 500_000_000  # of results that `map_in_threads` has made and not yet given
@@ -140,10 +141,10 @@ class Slots:
 
 
 def plan_on_host(
-    slots: Slots, transform: Transform, size: int, buffers: BufferPool
+    slots: Slots, transform: Transform, size: Size, buffers: BufferPool
 ) -> BatchPlan[Batch]:
     """Every stage on the host."""
-    images = buffers.take((len(slots.indices), 3, size, size))
+    images = buffers.take((len(slots.indices), 3, *shape_of(size)))
     pixels, seeds, open_image = images.numpy(), slots.step.seeds, slots.source.open
     fill_natively = native_pass(slots.source, transform, slots.step, pixels)
 

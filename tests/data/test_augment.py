@@ -11,6 +11,7 @@ from torchvision.transforms import v2
 from classifiers.data import TrainTransform
 from classifiers.data.augment import OPERATIONS, Policy, apply_operations, choices, shift
 from classifiers.data.images import render
+from classifiers.data.operations import BY_NAME
 from tests.helpers import photo
 
 
@@ -71,7 +72,7 @@ def test_the_kernels_operations_are_pillows_to_the_bit(code, name):
         pixels = rng.integers(low, high + 1, (height, width, 3), np.uint8)
         if rng.random() < 0.5:  # flat areas, where interpolation lands on whole levels
             pixels = pixels // 64 * 85
-        expected = np.asarray(OPERATIONS[name](Image.fromarray(pixels), amount))
+        expected = np.asarray(BY_NAME[name](Image.fromarray(pixels), amount))
         for simd in (False, True):
             ours = pixels.transpose(2, 0, 1).copy()
             render.kernel.operate(ours, code, amount, simd)

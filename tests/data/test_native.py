@@ -20,6 +20,7 @@ from tests.helpers import encode, photo, succeeds, write, write_photos
 pytestmark = pytest.mark.skipif(
     not (render.kernel and jpeg.library()), reason="needs the extension and libjpeg-turbo"
 )
+FURTHER = dict(vertical_flip=0.5, rotation=180, color_jitter=1.2)
 TRANSFORMS = {
     "crop": TrainTransform(24),
     "bicubic": TrainTransform(37, "bicubic", flip=0.9),
@@ -29,6 +30,12 @@ TRANSFORMS = {
     "rand": TrainTransform(20, augment="rand", num_ops=3, magnitude=17, shift=3),
     "long shift": TrainTransform(5, shift=40),
     "one pixel": TrainTransform(1, augment="trivial", shift=1),
+    "wide": TrainTransform((17, 43), augment="rand", shift=20),
+    "further": TrainTransform((30, 19), augment="trivial", **FURTHER),
+    "padded": TrainTransform((21, 30), pad=True, rotation=20),
+    "centre, tall": EvalTransform((35, 14)),
+    "centre, padded": EvalTransform((19, 12), crop_ratio=1.2, pad=True),
+    "squashed, wide": EvalTransform((3, 25), squash=True, squash_crop_ratio=0.9),
     "centre": EvalTransform(21),
     "centre, bicubic": EvalTransform(40, "bicubic", crop_ratio=1),
     "squashed": EvalTransform(13, squash=True),

@@ -22,14 +22,15 @@ Crop training_crop(const Settings *s, int width, int height, Random *rng) {
 
 static void centre(double length, double resized, int size, double *from, double *to) {
     double start = rint((resized - size) / 2);
-    *from = resized < size ? 0 : start * length / resized;
-    *to = resized < size ? length : (start + size) * length / resized;
+    *from = start * length / resized;
+    *to = (start + size) * length / resized;
 }
 
+/* Without `pad`, the resized picture must cover the output. */
 Crop evaluation_crop(const Settings *s, int width, int height, Planes out) {
     Crop crop = {{0, 0, width, height}, 0, 1};
     double w = s->resize_width, h = s->resize_height;
-    if (s->squash && w <= out.width && h <= out.height) return crop;
+    if (s->pad || (s->squash && w <= out.width && h <= out.height)) return crop;
     if (!s->squash) {
         if (w * height >= h * width) h = floor(w * height / width);
         else w = floor(h * width / height);
@@ -38,6 +39,13 @@ Crop evaluation_crop(const Settings *s, int width, int height, Planes out) {
     centre(height, h, out.height, crop.box + 1, crop.box + 3);
     crop.cut = 0;
     return crop;
+}
+
+/* The size that the crop gets, at the start of the output's memory. */
+Planes window(const Settings *s, int width, int height, Planes out) {
+    if (!s->pad) return out;
+    double factor = fmin((double)out.height / height, (double)out.width / width);
+    return (Planes){out.data, fmax(rint(height * factor), 1), fmax(rint(width * factor), 1)};
 }
 
 int augment(const Settings *s, Planes image, Random *rng) {

@@ -51,6 +51,19 @@ static int render_turned(const Settings *settings, const Picture *picture, Crop 
     return 1;
 }
 
+/* Moves `part`, which lies at the start of `out`, to its middle, on black. */
+static int pad(Planes part, Planes out) {
+    uint8_t *copy = scratch(FOR_COPY, 3 * area(part));
+    if (!copy) return 0;
+    memcpy(copy, part.data, 3 * area(part));
+    memset(out.data, 0, 3 * area(out));
+    size_t top = (out.height - part.height) / 2, left = (out.width - part.width) / 2;
+    for (int c = 0; c < 3; c++)
+        for (int y = 0; y < part.height; y++, copy += part.width)
+            memcpy(out.data + c * area(out) + (top + y) * out.width + left, copy, part.width);
+    return 1;
+}
+
 int draw(const Settings *settings, const Place *place, const Names *names, uint64_t seed,
          Planes out) {
     size_t size;
@@ -63,7 +76,9 @@ int draw(const Settings *settings, const Place *place, const Names *names, uint6
     if (settings->training) random_seed(&rng, seed);
     Crop crop = settings->training ? training_crop(settings, width, height, &rng)
                                    : evaluation_crop(settings, width, height, out);
-    int ok = picture.orientation == 1 ? render_stored(settings, &picture, crop, out)
-                                      : render_turned(settings, &picture, crop, out, width, height);
+    Planes part = window(settings, width, height, out);
+    int ok = picture.orientation == 1 ? render_stored(settings, &picture, crop, part)
+                                      : render_turned(settings, &picture, crop, part, width, height);
+    if (ok && area(part) < area(out)) ok = pad(part, out);
     return ok && (!settings->training || augment(settings, out, &rng));
 }

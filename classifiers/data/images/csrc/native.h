@@ -76,7 +76,7 @@ uint32_t random_below(Random *rng, uint32_t count);
 /* choose.c. The fields of Settings are those of _Settings in native.py. */
 enum { POLICY_OPERATIONS = FLIP_VERTICAL, BINS = 31 };
 typedef struct {
-    int64_t training, cubic, oversampling;
+    int64_t training, cubic, oversampling, pad;
     int64_t squash, resize_height, resize_width;
     int64_t attempts, shift, num_ops, magnitude; /* a magnitude below 0 is drawn */
     double flip, scale[2], ratio[2], log_ratio[2], vertical_flip, rotation, color_jitter;
@@ -92,6 +92,7 @@ typedef struct {
 } Crop;
 Crop training_crop(const Settings *settings, int width, int height, Random *rng);
 Crop evaluation_crop(const Settings *settings, int width, int height, Planes out);
+Planes window(const Settings *settings, int width, int height, Planes out);
 int augment(const Settings *settings, Planes image, Random *rng);
 
 /* read.c. A Place is a row of Places.table in sources/source.py. */

@@ -90,8 +90,8 @@ AVX2 static inline __m256i to_bytes(const __m256i s[4]) {
 }
 
 /* Needs count >= 32: the last block overlaps the one before it. */
-AVX2 static void blend_rows_avx2(uint8_t *line, int count, const uint8_t **rows,
-                                 const int16_t *weights, int pairs) {
+AVX2 INLINE void blend_blocks(uint8_t *restrict line, int count, const uint8_t **restrict rows,
+                              const int16_t *restrict weights, int pairs) {
     const __m256i zero = _mm256_setzero_si256(), half = _mm256_set1_epi32(HALF);
     for (int next = 0; next < count; next += 32) {
         int i = next + 32 <= count ? next : count - 32;
@@ -110,38 +110,44 @@ AVX2 static void blend_rows_avx2(uint8_t *line, int count, const uint8_t **rows,
     }
 }
 
-/* The weights in the order that blend_columns_avx2 reads them, each pair four times. */
-static int16_t *spread_weights(const Filter *f, int width) {
-    int16_t *spread = malloc((size_t)width * f->pairs * 8 * sizeof(int16_t)), *next = spread;
-    for (int x = 0; spread && x + 8 <= width; x += 8)
+/* The weights in the order that blend_eights reads them, each pair four times. */
+AVX2 static __m256i *spread_weights(const Filter *f, int width) {
+    void *memory;
+    if (posix_memalign(&memory, 32, (size_t)width * f->pairs * 16)) return NULL;
+    __m128i *next = memory;
+    for (int x = 0; x + 8 <= width; x += 8)
         for (int k = 0; k < f->pairs; k++)
             for (int j = 0; j < 8; j++) {
                 size_t pixel = x + j / 2 + 4 * (j % 2);
-                for (int n = 0; n < 8; n++)
-                    *next++ = f->weights[2 * (pixel * f->pairs + k) + n % 2];
+                *next++ = _mm_broadcastd_epi32(_mm_loadu_si32(f->weights + 2 * (pixel * f->pairs + k)));
             }
-    return spread;
+    return memory;
 }
 
-/* Eight pixels at a time, x + j in the low lane and x + j + 4 in the high. Returns the count. */
-AVX2 static int blend_columns_avx2(uint8_t *out, size_t plane, int width, const uint8_t *line,
-                                   const Filter *f, const int16_t *spread) {
+/* Eight pixels at a time, x + j in the low lane and x + j + 4 in the high. A load holds two pairs.
+ * Returns the count. */
+AVX2 INLINE int blend_eights(uint8_t *out, size_t plane, int width, const uint8_t *const *starts,
+                             const __m256i *spread, int pairs) {
     const __m256i half = _mm256_set1_epi32(HALF), lanes = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
-    const __m256i pair_up = _mm256_broadcastsi128_si256(
-        _mm_setr_epi8(0, -1, 3, -1, 1, -1, 4, -1, 2, -1, 5, -1, -1, -1, -1, -1));
+    const __m256i pair_up[2] = {
+        _mm256_broadcastsi128_si256(
+            _mm_setr_epi8(0, -1, 3, -1, 1, -1, 4, -1, 2, -1, 5, -1, -1, -1, -1, -1)),
+        _mm256_broadcastsi128_si256(
+            _mm_setr_epi8(6, -1, 9, -1, 7, -1, 10, -1, 8, -1, 11, -1, -1, -1, -1, -1))};
     const __m256i planar = _mm256_broadcastsi128_si256(
         _mm_setr_epi8(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15));
     int x = 0;
-    for (; x + 8 <= width; x += 8) {
+    for (; x + 8 <= width; x += 8, spread += 4 * pairs) {
         __m256i sums[4] = {half, half, half, half};
-        for (int k = 0; k < f->pairs; k++)
-            for (int j = 0; j < 4; j++, spread += 16) {
-                __m256i pixels = _mm256_loadu2_m128i(
-                    (const __m128i *)(line + 3 * f->first[x + j + 4] + 6 * k),
-                    (const __m128i *)(line + 3 * f->first[x + j] + 6 * k));
-                __m256i terms = _mm256_madd_epi16(_mm256_shuffle_epi8(pixels, pair_up),
-                                                  _mm256_loadu_si256((const __m256i *)spread));
-                sums[j] = _mm256_add_epi32(sums[j], terms);
+        for (int k = 0; k < pairs; k += 2)
+            for (int j = 0; j < 4; j++) {
+                __m256i pixels = _mm256_loadu2_m128i((const __m128i *)(starts[x + j + 4] + 6 * k),
+                                                     (const __m128i *)(starts[x + j] + 6 * k));
+                for (int n = 0; n < 2 && k + n < pairs; n++) {
+                    __m256i terms = _mm256_madd_epi16(_mm256_shuffle_epi8(pixels, pair_up[n]),
+                                                      spread[4 * (k + n) + j]);
+                    sums[j] = _mm256_add_epi32(sums[j], terms);
+                }
             }
         __m256i rgb = _mm256_permutevar8x32_epi32(_mm256_shuffle_epi8(to_bytes(sums), planar), lanes);
         __m128i red_green = _mm256_castsi256_si128(rgb);
@@ -150,6 +156,28 @@ AVX2 static int blend_columns_avx2(uint8_t *out, size_t plane, int width, const 
         _mm_storeu_si64(out + 2 * plane + x, _mm256_extracti128_si256(rgb, 1));
     }
     return x;
+}
+
+/* The usual numbers of pairs get loops of their own, which the compiler unrolls. */
+AVX2 static int blend_columns_avx2(uint8_t *out, size_t plane, int width,
+                                   const uint8_t *const *starts, const __m256i *spread, int pairs) {
+    switch (pairs) {
+    case 1: return blend_eights(out, plane, width, starts, spread, 1);
+    case 2: return blend_eights(out, plane, width, starts, spread, 2);
+    case 3: return blend_eights(out, plane, width, starts, spread, 3);
+    case 4: return blend_eights(out, plane, width, starts, spread, 4);
+    default: return blend_eights(out, plane, width, starts, spread, pairs);
+    }
+}
+
+AVX2 static void blend_rows_avx2(uint8_t *line, int count, const uint8_t **rows,
+                                 const int16_t *weights, int pairs) {
+    while (pairs > 1 && !weights[2 * pairs - 1] && !weights[2 * pairs - 2]) pairs--;
+    switch (pairs) {
+    case 1: blend_blocks(line, count, rows, weights, 1); break;
+    case 2: blend_blocks(line, count, rows, weights, 2); break;
+    default: blend_blocks(line, count, rows, weights, pairs);
+    }
 }
 #endif
 
@@ -164,14 +192,16 @@ int resample(const Pixels *src, const double box[4], Planes dst, int flip, int c
     size_t plane = (size_t)height * width;
     Filter across = {0}, down = {0};
     uint8_t *line = NULL;
-    const uint8_t **rows = NULL;
-    int16_t *spread = NULL;
+    const uint8_t **rows = NULL, **starts = NULL;
+    void *spread = NULL;
     if (!make_filter(&across, in_width, box[0], box[2], width, cubic, flip)) goto done;
     if (!make_filter(&down, in_height, box[1], box[3], height, cubic, 0)) goto done;
     /* Taps of zero weight, and 16-byte loads, reach past the last pixel. */
     line = calloc(3 * ((size_t)in_width + 2 * across.pairs) + 16, 1);
     rows = malloc(2 * down.pairs * sizeof *rows);
-    if (!line || !rows) goto done;
+    starts = malloc(width * sizeof *starts);
+    if (!line || !rows || !starts) goto done;
+    for (int x = 0; x < width; x++) starts[x] = line + 3 * across.first[x];
 #ifdef AVX2
     simd = simd && in_width >= 11 && has_avx2();
     if (simd && !(spread = spread_weights(&across, width))) goto done;
@@ -187,7 +217,7 @@ int resample(const Pixels *src, const double box[4], Planes dst, int flip, int c
 #ifdef AVX2
         if (simd) {
             blend_rows_avx2(line, 3 * in_width, rows, weights, down.pairs);
-            written = blend_columns_avx2(out, plane, width, line, &across, spread);
+            written = blend_columns_avx2(out, plane, width, starts, spread, across.pairs);
         } else
 #endif
             blend_rows(line, 3 * in_width, rows, weights, down.pairs);
@@ -196,6 +226,6 @@ int resample(const Pixels *src, const double box[4], Planes dst, int flip, int c
     ok = 1;
 done:
     free(across.first), free(across.weights), free(down.first), free(down.weights);
-    free(line), free(rows), free(spread);
+    free(line), free(rows), free(starts), free(spread);
     return ok;
 }

@@ -1,0 +1,39 @@
+"""The operations of augmentation through torchvision: on a GPU, and without the extension."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from torchvision.transforms import InterpolationMode
+from torchvision.transforms.v2 import functional as F
+
+_BILINEAR = InterpolationMode.BILINEAR
+
+
+def _shear(image: Any, x: float, y: float) -> Any:
+    degrees = [math.degrees(math.atan(slope)) for slope in (x, y)]
+    return F.affine(image, 0.0, [0, 0], 1.0, degrees, _BILINEAR, center=[0, 0])
+
+
+def _translate(image: Any, x: float, y: float) -> Any:
+    return F.affine(image, 0.0, [int(x), int(y)], 1.0, [0.0, 0.0], _BILINEAR)
+
+
+# Each takes a Pillow image or a tensor, and an amount.
+BY_NAME: dict[str, Callable[[Any, float], Any]] = {
+    "Identity": lambda image, _: image,
+    "ShearX": lambda image, slope: _shear(image, slope, 0),
+    "ShearY": lambda image, slope: _shear(image, 0, slope),
+    "TranslateX": lambda image, pixels: _translate(image, pixels, 0),
+    "TranslateY": lambda image, pixels: _translate(image, 0, pixels),
+    "Rotate": lambda image, degrees: F.rotate(image, degrees, _BILINEAR),
+    "Brightness": lambda image, gain: F.adjust_brightness(image, 1.0 + gain),
+    "Color": lambda image, gain: F.adjust_saturation(image, 1.0 + gain),
+    "Contrast": lambda image, gain: F.adjust_contrast(image, 1.0 + gain),
+    "Sharpness": lambda image, gain: F.adjust_sharpness(image, 1.0 + gain),
+    "Posterize": lambda image, bits: F.posterize(image, int(bits)),
+    "Solarize": lambda image, share: F.solarize(image, 255.0 * share),
+    "AutoContrast": lambda image, _: F.autocontrast(image),
+    "Equalize": lambda image, _: F.equalize(image),
+    "FlipVertical": lambda image, _: F.vertical_flip(image),
+}
