@@ -5,8 +5,7 @@ import os
 import time
 import zlib
 from collections import deque
-from collections.abc import Callable
-from itertools import islice
+from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
 
@@ -14,11 +13,10 @@ from classifiers.benchmark.loaders import Workload
 from classifiers.data import build_data_loader
 from classifiers.data.images import jpeg
 from classifiers.data.images.render import kernel
+from classifiers.data.sampler import Step
 
-_IMAGES = 4000
 
-
-def gil_share(work: Workload) -> float:
+def gil_share(work: Workload, seconds: float) -> float:
     """An upper bound: the CPU time of all threads while the loader runs with its workers, less
     that inside the calls that are known to release the GIL. So handing it over counts as held."""
     released: list[float] = []
@@ -43,15 +41,18 @@ def gil_share(work: Workload) -> float:
     work.dataset.transform = work.transform
     loader = build_data_loader(work.dataset, work.batch_size, work.workers, seed=0)
 
-    def load(start: int, count: int) -> None:
-        """To the end, so that no work is under way when the clock is read."""
-        deque(loader.load(islice(loader.order.steps(start), count)), maxlen=0)
+    def steps(deadline: float) -> Iterator[Step]:
+        for step in loader.order.steps(1):
+            yield step
+            if time.process_time() > deadline:
+                return
 
-    load(0, 1)
+    deque(loader.load(steps(0)), maxlen=0)
     with contextlib.ExitStack() as stack:
         for owner, name, wrap in calls:
             if owner:
                 stack.enter_context(mock.patch.object(owner, name, wrap(getattr(owner, name))))
         start = time.process_time()
-        load(1, -(-_IMAGES // work.batch_size))
+        # To the end, so that no work is under way when the clock is read.
+        deque(loader.load(steps(start + seconds * max(work.workers, 1))), maxlen=0)
         return 1 - sum(released) / (time.process_time() - start)

@@ -47,7 +47,7 @@ def compare_loaders(args: argparse.Namespace) -> dict[str, Any]:
         logger.info(f"Recommended: num_workers={enough}, the fewest within 5% of the fastest.")
     if args.gil and work:
         for name, each in ({"native": work} | _packed(work, args)).items():
-            results[name]["gil_share"] = share = gil_share(each)
+            results[name]["gil_share"] = share = gil_share(each, args.seconds)
             logger.info(
                 f"{name}: at most {share:.1%} of the loader's time holds the GIL, "
                 f"so one process can keep about {1 / share:.0f} cores busy."

@@ -1,7 +1,8 @@
 """The loaders that `benchmark-loader` compares.
 
 Each reads the same files, takes the same kind of random crop, resizes it with antialiasing, flips
-it, applies the same policy of augmentation if there is one, and ends in a normalised float batch on the device.
+it, applies the policy of augmentation if there is one, and ends in a normalised float batch on the
+device.
 """
 
 import contextlib

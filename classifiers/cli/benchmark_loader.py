@@ -1,4 +1,4 @@
-"""Measures our loader beside torchvision's, timm's and DALI, on your data, in one interleaved run."""
+"""Measures our loader beside torchvision's, timm's and DALI, on your data, taking turns."""
 
 from __future__ import annotations
 

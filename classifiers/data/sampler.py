@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 _ORDER, _SAMPLE, _REPLACEMENT = 1, 2, 3  # keep the random streams apart
+_STEPS_AT_ONCE = 16
 
 
 class Step(NamedTuple):
@@ -58,21 +59,25 @@ class TrainingOrder:
         self._latest: tuple[int, np.ndarray] | None = None
 
     def steps(self, start: int, rank: int = 0, world_size: int = 1) -> Iterator[Step]:
+        # Several at once: between batches, the processor's caches have lost NumPy's code.
+        for first in count(start, _STEPS_AT_ONCE):
+            yield from [self._step(first + n, rank, world_size) for n in range(_STEPS_AT_ONCE)]
+
+    def _step(self, number: int, rank: int, world_size: int) -> Step:
         total, share = self.total_batch_size, self.total_batch_size // world_size
-        for number in count(start):
-            positions = np.arange(number * total, (number + 1) * total)
-            seeds = scramble(self.seed, _SAMPLE, positions)
-            epochs, offsets = np.divmod(positions, self.size)
-            indices = np.concatenate(
-                [
-                    self._epoch(epoch)[offsets[epochs == epoch] // self.repeats]
-                    for epoch in range(epochs[0], epochs[-1] + 1)
-                ]
-            )
-            # Mixup pairs neighbours, so scatter the repeats of an image over the step.
-            slots = seeds.argsort() if self.repeats > 1 else np.arange(total)
-            mine = slots[rank * share : (rank + 1) * share]
-            yield Step(number, indices[mine].tolist(), seeds[mine].tolist())
+        positions = np.arange(number * total, (number + 1) * total)
+        seeds = scramble(self.seed, _SAMPLE, positions)
+        epochs, offsets = np.divmod(positions, self.size)
+        indices = np.concatenate(
+            [
+                self._epoch(epoch)[offsets[epochs == epoch] // self.repeats]
+                for epoch in range(epochs[0], epochs[-1] + 1)
+            ]
+        )
+        # Mixup pairs neighbours, so scatter the repeats of an image over the step.
+        slots = seeds.argsort() if self.repeats > 1 else np.arange(total)
+        mine = slots[rank * share : (rank + 1) * share]
+        return Step(number, indices[mine].tolist(), seeds[mine].tolist())
 
     def _epoch(self, epoch: int) -> np.ndarray:
         if self._latest is None or self._latest[0] != epoch:

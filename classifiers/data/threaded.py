@@ -28,7 +28,7 @@ from classifiers.sizes import Size, shape_of
 T = TypeVar("T")
 # A batch in the making: a call that loads every nth slot, the slot count, and one that finishes.
 BatchPlan = tuple[Callable[[range], None], int, Callable[[], T]]
-_MAX_SLOTS_PER_TASK = 32
+_MAX_SLOTS_PER_CALL = 32  # so that a dropped loader soon stops
 _WAITING_BYTES = 500_000_000  # of results that `map_in_threads` has made and not yet given
 
 
@@ -48,6 +48,12 @@ def prefetch(plans: Iterable[BatchPlan[T]], workers: int) -> Iterator[T]:
             yield finish()
         return
 
+    def run(load: Callable[[range], None], slots: range) -> None:
+        calls = -(-len(slots) // _MAX_SLOTS_PER_CALL)
+        for first in range(calls):
+            if not dropped:
+                load(slots[first::calls])
+
     def complete() -> T:
         tasks, finish = pending.popleft()
         for task in tasks:
@@ -55,17 +61,18 @@ def prefetch(plans: Iterable[BatchPlan[T]], workers: int) -> Iterator[T]:
         return finish()
 
     pending: deque[tuple[list, Callable[[], T]]] = deque()
-    pool = ThreadPoolExecutor(workers, "loader")
+    pool, dropped = ThreadPoolExecutor(workers, "loader"), False
     try:
         for load, size, finish in plans:
-            count = max(min(workers, size), -(-size // _MAX_SLOTS_PER_TASK))
-            tasks = [pool.submit(load, range(first, size, count)) for first in range(count)]
+            count = min(workers, size)
+            tasks = [pool.submit(run, load, range(first, size, count)) for first in range(count)]
             pending.append((tasks, finish))
             if len(pending) > 2:
                 yield complete()
         while pending:
             yield complete()
     finally:
+        dropped = True
         pool.shutdown(wait=False, cancel_futures=True)
 
 

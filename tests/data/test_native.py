@@ -93,20 +93,47 @@ def test_it_gives_the_pixels_of_the_python_path(dataset, name):
     assert left_after_comparing(dataset, TRANSFORMS[name], repeats=2) == []
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_its_decoder_is_libjpeg_turbos_to_the_bit(tmp_path, seed):
+    """Noise and sharp edges, with every table and restart interval, at every reduction."""
+    rng = np.random.default_rng(seed)
+    for n in range(45):
+        grain, (height, width) = rng.choice([1, 3, 20]), rng.integers(16, 400, 2)
+        noise = rng.integers(0, 256, (height // grain + 1, width // grain + 1, 3), np.uint8)
+        image = Image.fromarray(noise // 128 * 255 if n % 4 == 0 else noise)
+        image = image.resize((width, height), n % 2 * Image.Resampling.BICUBIC)
+        options = dict(quality=int(rng.choice([1, 30, 75, 95, 100])), optimize=n % 5 == 0)
+        options |= dict(subsampling=n % 3, restart_marker_blocks=int(rng.choice([0, 0, 1, 7])))
+        data = encode(image.convert("L" if n % 7 == 0 else "RGB"), **options)
+        write(tmp_path / "ab"[n % 2] / f"{n}.jpg", data)
+    dataset = ImageDataset(tmp_path, "all")
+    for size in (16, 33, 70, 200):
+        for scale in (None, (0.02, 1)):
+            assert left_after_comparing(dataset, TrainTransform(size, scale=scale)) == []
+
+
+@pytest.mark.parametrize("transform", [TrainTransform(), TrainTransform(48), EvalTransform()])
+def test_real_photos(real_data, transform):
+    assert left_after_comparing(ImageDataset(real_data / "imagenet-photos", "all"), transform) == []
+
+
 def test_long_streams_of_draws_stay_those_of_python(photos):
     transform = TrainTransform(4, scale=(2, 3), attempts=400, augment="rand", num_ops=1)
     assert left_after_comparing(ImageDataset(photos, "all"), transform) == []
 
 
 def test_damaged_files_are_left_or_drawn_as_python_draws_them(tmp_path):
-    rng, image = random.Random(0), photo(41, 27)
-    for n in range(600):
-        data = bytearray(encode(image, "PPM") if n % 6 == 0 else turned(image, 6 + n % 2))
+    rng, image = random.Random(0), photo(61, 47)
+    for n in range(1200):
+        options = dict(subsampling=n // 6 % 3, restart_marker_blocks=n // 18 % 3)
+        data = bytearray(
+            encode(image, "PPM") if n % 6 == 0 else turned(image, 6 + n % 2, **options)
+        )
         for _ in range(rng.randint(1, 3)):
-            data[rng.randrange(rng.choice([16, 60, 240, len(data)]))] = rng.randrange(256)
+            data[rng.randrange(rng.choice([16, 60, 240, 700, len(data)]))] = rng.randrange(256)
         write(tmp_path / "ab"[n % 2] / f"{n}.jpg", bytes(data[: rng.choice([None, None, n])]))
-    left = left_after_comparing(ImageDataset(tmp_path, "all"), TrainTransform(8))
-    assert 200 < len(left) < 550
+    left = left_after_comparing(ImageDataset(tmp_path, "all"), TrainTransform(20))
+    assert 400 < len(left) < 1100
 
 
 def test_the_loader_fills_in_what_it_leaves(tmp_path, monkeypatch):

@@ -128,5 +128,6 @@ static PyModuleDef module = {PyModuleDef_HEAD_INIT, "_resize", NULL, 0, methods}
 
 PyMODINIT_FUNC PyInit__resize(void) {
     prepare_checksums();
+    prepare_huffman();
     return PyModule_Create(&module);
 }

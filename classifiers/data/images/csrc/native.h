@@ -18,8 +18,8 @@
 /* VECTORISED(name, (parameters), (arguments)) compiles the inline function `name` for any CPU and
  * again for AVX2. FASTEST(name, simd) is the one to call. */
 #ifdef __x86_64__
-#define AVX2 __attribute__((target("avx2")))
-#define has_avx2() __builtin_cpu_supports("avx2")
+#define AVX2 __attribute__((target("avx2,bmi,bmi2")))
+#define has_avx2() (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2"))
 #define VECTORISED(name, parameters, arguments)                \
     static void name##_portable parameters { name arguments; } \
     AVX2 static void name##_avx2 parameters { name arguments; }
@@ -44,7 +44,7 @@ typedef struct { /* 3 x height x width */
 INLINE size_t area(Planes image) { return (size_t)image.height * image.width; }
 
 /* scratch.c: memory that is valid until this thread asks for the same use again, or trims. */
-enum { FOR_FILE, FOR_DECODING, FOR_COPY, USES };
+enum { FOR_FILE, FOR_COPY_OF_SCAN, FOR_PLANES, FOR_DECODING, FOR_COPY, USES };
 void *scratch(int use, size_t size);
 void trim_scratch(void);
 
@@ -117,6 +117,10 @@ int open_picture(const Settings *settings, const uint8_t *data, size_t size, Pic
 int picture_reduction(const Picture *picture, double spare);
 int picture_region(const Settings *settings, const Picture *picture, const int region[4],
                    int reduction, Pixels *pixels);
+
+/* baseline.c and huffman.c */
+void prepare_huffman(void);
+int decode_baseline(const Picture *picture, const int region[4], int reduction, uint8_t *out);
 
 /* draw.c */
 int draw(const Settings *settings, const Place *place, const Names *names, uint64_t seed,

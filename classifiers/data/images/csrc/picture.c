@@ -5,6 +5,7 @@
 /* From turbojpeg.h. Python finds the library, and gives its functions in this order. */
 enum { INIT, DESTROY, SET, GET, HEADER, SET_SCALE, SET_REGION, DECOMPRESS };
 enum { INIT_DECOMPRESS = 1, STOP_ON_WARNING = 0, SUBSAMPLING = 4, WIDTH = 5, HEIGHT = 6, RGB = 0 };
+enum { COLOUR_SPACE = 8, YCBCR = 1, GREY = 2 };
 typedef struct {
     int numerator, denominator;
 } Scale;
@@ -119,6 +120,11 @@ static int decode(const Settings *settings, void *handle, const Picture *picture
     int width = MIN(region[2] + 4, (picture->width + reduction - 1) / reduction) - start;
     uint8_t *memory = scratch(FOR_DECODING, (size_t)3 * width * pixels->height);
     if (!memory) return 0;
+    int space = get(handle, COLOUR_SPACE);
+    if ((space == YCBCR || space == GREY) && decode_baseline(picture, region, reduction, memory)) {
+        pixels->data = memory, pixels->stride = 3 * pixels->width;
+        return 1;
+    }
     pixels->data = memory + 3 * (region[0] - start), pixels->stride = 3 * width;
     Region wanted = {start, region[1], width, pixels->height};
     return !TURBO(SET_SCALE, int, void *, Scale)(handle, (Scale){1, reduction}) &&
