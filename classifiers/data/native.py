@@ -54,7 +54,7 @@ def native_pass(
     def fill(slots: range) -> Iterable[int]:
         render.kernel.draw(*batch, slots.start, slots.step)
         if places.note_intact:
-            places.note_intact(np.flatnonzero(done))
+            places.note_intact(np.flatnonzero(done.copy()))  # other threads are still marking it
         complete = 0 not in done[slots.start :: slots.step]
         return () if complete else [slot for slot in slots if not done[slot]]
 
