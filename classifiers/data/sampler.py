@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import count
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,13 +23,18 @@ def scramble(*keys: int | np.ndarray) -> np.ndarray:
 
     NumPy's generators may change between versions, and a run may be resumed under another.
     """
-    state = np.zeros(1, np.uint64)
+    state: Any = 0  # a Python integer, which is quicker, until a key is an array
     for key in keys:
-        state = (state ^ np.asarray(key, np.uint64)) + np.uint64(0x9E3779B97F4A7C15)
-        state = (state ^ state >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-        state = (state ^ state >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-        state = state ^ state >> np.uint64(31)
-    return state
+        key = int(key) if isinstance(key, int | np.integer) else np.asarray(key, np.uint64)
+        state = _wrapped((state ^ key) + 0x9E3779B97F4A7C15)
+        state = _wrapped((state ^ state >> 30) * 0xBF58476D1CE4E5B9)
+        state = _wrapped((state ^ state >> 27) * 0x94D049BB133111EB)
+        state = state ^ state >> 31
+    return np.atleast_1d(np.asarray(state, np.uint64))
+
+
+def _wrapped(state: Any) -> Any:
+    return state % 2**64 if isinstance(state, int) else state
 
 
 def replacement(seed: int, attempt: int, size: int) -> int:

@@ -28,7 +28,7 @@ from classifiers.sizes import Size, shape_of
 T = TypeVar("T")
 # A batch in the making: a call that loads every nth slot, the slot count, and one that finishes.
 BatchPlan = tuple[Callable[[range], None], int, Callable[[], T]]
-_MAX_SLOTS_PER_CALL = 32  # so that a dropped loader soon stops
+_MAX_SLOTS_PER_CALL = 64  # so that a dropped loader soon stops
 _WAITING_BYTES = 500_000_000  # of results that `map_in_threads` has made and not yet given
 
 
@@ -139,7 +139,7 @@ class Slots:
         indices, seeds = self.step.indices, self.step.seeds
         if self.failures:
             indices = [index for index in self.indices if index is not None]
-        if len(indices) < len(images):
+        if len(indices) < len(seeds):
             kept = [slot for slot, index in enumerate(self.indices) if index is not None]
             images, seeds = images[kept], [seeds[slot] for slot in kept]
         labels = torch.from_numpy(self.source.labels[indices].astype(np.int64))
@@ -162,4 +162,4 @@ def plan_on_host(
         for slot in fill_natively(part):
             fill(slot)
 
-    return load, len(images), lambda: slots.batch(images)
+    return load, len(pixels), lambda: slots.batch(images)

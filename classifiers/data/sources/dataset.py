@@ -199,7 +199,7 @@ class ImageDataset(ImageSource):
             getattr(getattr(self, name), "__func__", None) is not own for name, own in _READERS
         ):
             return None
-        rows, bounds = self.rows[indices], self.catalog.bounds
+        rows, bounds = self.rows.take(indices), self.catalog.bounds
         if self._shards:
             return self._shards.locate(rows)
         return Places(place_table(bounds[rows], bounds[rows + 1]), self.catalog.names, self._base)

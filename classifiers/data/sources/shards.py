@@ -25,7 +25,7 @@ from classifiers.data.sources.catalog import (
 )
 from classifiers.data.sources.cells import is_image_name
 from classifiers.data.sources.index_file import read_index
-from classifiers.data.sources.source import Places, place_table
+from classifiers.data.sources.source import CHECKSUM, DESCRIPTOR, OFFSET, SIZE, Places, place_table
 from classifiers.data.sources.walk import Entries, holds_images, is_hidden, list_folder
 from classifiers.errors import UnreadableImage, UserError, require
 
@@ -160,7 +160,8 @@ class ShardReader:
         self._files = [os.path.join(catalog.shard_folder, name) for name in catalog.shards]
         self._open: dict[int, int] = {}
         names = list(map(os.fsencode, self._files))
-        self._names, self._bounds = b"".join(names), np.cumsum([0, *map(len, names)])
+        self._names, bounds = b"".join(names), np.cumsum([0, *map(len, names)])
+        self._shard_places = place_table(bounds[:-1], bounds[1:])
         # Each image's checksum is tested the first time that this process reads it.
         self._trusted = np.full(len(catalog), not len(catalog.checksums))
         weakref.finalize(self, _close_all, self._open)
@@ -189,29 +190,24 @@ class ShardReader:
         return data
 
     def locate(self, rows: np.ndarray) -> Places:
-        shards, offsets, sizes = self.catalog.places[rows].T
-        checksums, note_intact = np.full(len(rows), -1), None
-        if len(new := np.flatnonzero(~self._trusted[rows])):
-            checksums[new] = self.catalog.checksums[rows[new]]
+        places = self.catalog.places.take(rows, axis=0)
+        if len(self._open) < min(len(self._files), _MAX_OPEN_SHARDS):
+            self._keep_open(set(places[:, 0].tolist()))
+        table = self._shard_places.take(places[:, 0], axis=0)
+        table[:, OFFSET : SIZE + 1] = places[:, 1:]
+        if 0 not in (trusted := self._trusted.take(rows)).tobytes():
+            return Places(table, self._names)
+        table[~trusted, CHECKSUM] = self.catalog.checksums[rows[~trusted]]
+        return Places(table, self._names, b"", lambda intact: self._trusted.put(rows[intact], True))
 
-            def note_intact(intact: np.ndarray) -> None:
-                self._trusted[rows[intact]] = True
-
-        starts, ends = self._bounds[shards], self._bounds[shards + 1]
-        table = place_table(starts, ends, self._descriptors(shards), offsets, sizes, checksums)
-        return Places(table, self._names, b"", note_intact)
-
-    def _descriptors(self, shards: np.ndarray) -> np.ndarray:
-        """-1 for each that does not stay open."""
-        descriptors = np.full(len(self._files), -1)
-        for shard in set(shards.tolist()):
-            if shard not in self._open and len(self._open) < _MAX_OPEN_SHARDS:
-                with contextlib.suppress(OSError):  # `read` will say why
+    def _keep_open(self, shards: set[int]) -> None:
+        for shard in shards - self._open.keys():
+            with contextlib.suppress(OSError):  # `read` will say why
+                if len(self._open) < _MAX_OPEN_SHARDS:
                     descriptor = os.open(self._files[shard], os.O_RDONLY)
                     if self._open.setdefault(shard, descriptor) != descriptor:
                         os.close(descriptor)
-            descriptors[shard] = self._open.get(shard, -1)
-        return descriptors[shards]
+                    self._shard_places[shard, DESCRIPTOR] = self._open[shard]
 
 
 def _close_all(descriptors: dict[int, int]) -> None:

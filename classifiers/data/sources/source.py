@@ -15,12 +15,14 @@ from classifiers.data.images.deep import IntensityRange
 from classifiers.data.transforms import Transform
 from classifiers.sizes import shape_of
 
+DESCRIPTOR, NAME_START, NAME_END, OFFSET, SIZE, CHECKSUM = range(6)
+
 
 class Places(NamedTuple):
     """Where the bytes of some images lie, for the native pass.
 
     Attributes:
-        table: an int64 row for each image, of the columns that `place_table` takes.
+        table: an int64 row for each image, from `place_table`.
         names, base: files' paths end to end, and the folder that the relative ones start from.
         note_intact: is told the rows of `table` whose checksums were right.
     """
@@ -31,18 +33,10 @@ class Places(NamedTuple):
     note_intact: Callable[[np.ndarray], None] | None = None
 
 
-def place_table(
-    name_start: np.ndarray,
-    name_end: np.ndarray,
-    descriptor: np.ndarray | int = -1,
-    offset: np.ndarray | int = 0,
-    size: np.ndarray | int = -1,
-    checksum: np.ndarray | int = -1,
-) -> np.ndarray:
-    """-1 stands for a file that is not open, for its whole size, and for no checksum."""
-    table = np.empty((len(name_start), 6), np.int64)
-    for column, values in enumerate((descriptor, name_start, name_end, offset, size, checksum)):
-        table[:, column] = values
+def place_table(name_starts: np.ndarray, name_ends: np.ndarray) -> np.ndarray:
+    """For whole files. -1 stands for a file that is not open, for its size, and for no checksum."""
+    table = np.full((len(name_starts), CHECKSUM + 1), -1, np.int64)
+    table[:, NAME_START], table[:, NAME_END], table[:, OFFSET] = name_starts, name_ends, 0
     return table
 
 
