@@ -1,9 +1,9 @@
 PYTHON := .conda/bin/python
-PROJECT := setup.py classifiers/data/images/_resize.c
+PROJECT := setup.py $(wildcard classifiers/data/images/csrc/*)
 
 .DELETE_ON_ERROR:
 .PHONY: setup setup-ipex setup-dali demo lint test drills
-.PHONY: test-ipex test-dali test-install test-accuracy test-families test-compat
+.PHONY: test-ipex test-dali test-install test-accuracy test-families test-compat test-sanitizers
 
 setup: .conda/.installed
 setup-ipex: .conda-ipex/.installed
@@ -47,6 +47,9 @@ test-install: setup
 
 test-compat: setup
 	$(PYTHON) -m pytest -q -n 2 -m compat tests/compat
+
+test-sanitizers: setup
+	$(PYTHON) -m tests.sanitizers
 
 test-accuracy: setup
 	$(PYTHON) -m pytest -q -m hub

@@ -1,7 +1,8 @@
 """The loaders that `benchmark-loader` compares.
 
 Each reads the same files, takes the same kind of random crop, resizes it with antialiasing, flips
-it, and ends in a normalised float batch on the device.
+it, applies the policy of augmentation if there is one, and ends in a normalised float batch on the
+device.
 """
 
 import contextlib
@@ -11,6 +12,7 @@ from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import timm.data
 import torch
 from PIL import Image
 from torch.utils.data import DataLoader, Dataset, RandomSampler
@@ -19,7 +21,8 @@ from torchvision.io import ImageReadMode, decode_image
 from torchvision.transforms import InterpolationMode, v2
 
 from classifiers.benchmark.timing import Contender
-from classifiers.data import ImageDataset, TrainTransform, build_data_loader
+from classifiers.data import EvalTransform, ImageDataset, TrainTransform, build_data_loader
+from classifiers.data.sampler import TrainingOrder
 from classifiers.device import Device
 from classifiers.errors import UserError
 from classifiers.modeling.classification_net import IMAGENET_MEAN, IMAGENET_STD, Normalize
@@ -43,6 +46,19 @@ class Workload:
             size=ours.size, scale=ours.scale or (1, 1), ratio=ours.ratio, interpolation=method
         )
 
+    def policy(self, library: Any) -> list[Any]:
+        """Our policy, if there is one, from `torchvision.transforms` or its `v2`."""
+        if not (ours := self.transform.policy):
+            return []
+        smooth = InterpolationMode.BILINEAR
+        if ours.name == "trivial":
+            return [library.TrivialAugmentWide(interpolation=smooth)]
+        return [library.RandAugment(ours.num_ops, ours.magnitude, interpolation=smooth)]
+
+    @property
+    def evaluation(self) -> EvalTransform:
+        return EvalTransform(self.transform.size, self.transform.interpolation)
+
 
 def finished(batches: Callable[[int], Any], device: Device, **pacing: int) -> Contender:
     """A contender that takes `batches(seed)` to normalised floats on the device."""
@@ -65,6 +81,16 @@ def native(work: Workload, **options: Any) -> Contender:
         )
         loader.device = work.device
         return loader
+
+    return finished(batches, work.device, prefetch=3)
+
+
+def native_evaluation(work: Workload) -> Contender:
+    def batches(seed: int) -> Any:
+        work.dataset.transform = work.evaluation
+        loader = build_data_loader(work.dataset, work.batch_size, work.workers, training=False)
+        loader.device = work.device
+        return loader.load(TrainingOrder(len(work.dataset), work.batch_size, seed).steps(0))
 
     return finished(batches, work.device, prefetch=3)
 
@@ -116,6 +142,7 @@ def pillow_dataset(work: Workload, accimage: bool = False, length: int = 0) -> A
     usual = [
         transforms.RandomResizedCrop(**work.crop),
         transforms.RandomHorizontalFlip(work.transform.flip),
+        *work.policy(transforms),
         transforms.ToTensor(),
         transforms.Normalize(IMAGENET_MEAN, IMAGENET_STD),
     ]
@@ -137,9 +164,56 @@ def torchvision_v2(work: Workload) -> Contender:
         return decode_image(data, ImageReadMode.RGB)
 
     steps = [v2.RandomResizedCrop(**work.crop), v2.RandomHorizontalFlip(work.transform.flip)]
-    dataset = _Decoded(work.dataset, decode, v2.Compose(steps))
+    dataset = _Decoded(work.dataset, decode, v2.Compose([*steps, *work.policy(v2)]))
     pacing = worker_pacing(work.workers)
     return finished(lambda seed: _in_workers(work, dataset, seed), work.device, **pacing)
+
+
+def torchvision_evaluation(work: Workload) -> Contender:
+    ours, dataset = work.evaluation, pillow_dataset(work)
+    usual = [
+        transforms.Resize(ours.resize, InterpolationMode(ours.interpolation)),
+        transforms.CenterCrop(ours.size),
+        transforms.ToTensor(),
+        transforms.Normalize(IMAGENET_MEAN, IMAGENET_STD),
+    ]
+    dataset.transform, pacing = transforms.Compose(usual), worker_pacing(work.workers)
+    return finished(lambda seed: _in_workers(work, dataset, seed), work.device, **pacing)
+
+
+def timm_loader(work: Workload, seed: int) -> Any:
+    """With timm's own RandAugment, which skips half of its operations, or with torchvision's
+    TrivialAugment, which timm lacks."""
+    torch.manual_seed(seed)
+    ours, crop, policy = work.transform, work.crop, work.transform.policy
+    dataset = pillow_dataset(work, length=max(len(work.dataset), 1 << 20))
+    rand = (
+        f"rand-m{policy.magnitude}-n{policy.num_ops}" if policy and policy.name == "rand" else None
+    )
+    loader = timm.data.create_loader(
+        dataset,
+        (3, *shape_of(ours.size)),
+        work.batch_size,
+        is_training=True,
+        scale=crop["scale"],
+        ratio=crop["ratio"],
+        hflip=ours.flip,
+        color_jitter=0.0,
+        auto_augment=rand,
+        interpolation=ours.interpolation,
+        num_workers=work.workers,
+        persistent_workers=False,
+        pin_memory=work.device.is_gpu,
+        device=work.device.torch,
+    )
+    if not rand:
+        dataset.transform.transforms[-1:-1] = work.policy(transforms)
+    return loader
+
+
+def timm_peer(work: Workload) -> Contender:
+    pacing = worker_pacing(work.workers)
+    return finished(lambda seed: timm_loader(work, seed), work.device, **pacing)
 
 
 def is_installed(module: str) -> bool:

@@ -1,4 +1,4 @@
-"""Measures our loader beside torchvision's and DALI, on your data, in one interleaved run."""
+"""Measures our loader beside torchvision's, timm's and DALI, on your data, taking turns."""
 
 from __future__ import annotations
 
@@ -18,11 +18,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--config-file", metavar="FILE", help="measure this recipe's own training loader instead")
     add("-j", "--nThreads", type=_count, metavar="N", help="workers (default: 2, or the recipe's)")
     add("-b", "--batchSize", type=positive, metavar="N", help="default: 256, or the recipe's")
+    add("--augment", choices=("rand", "trivial"), help="add RandAugment or TrivialAugment")
     add("--accimage", action="store_true", help="also try torchvision with accimage")
     add("--pack", action="append", default=[], metavar="DIR", help="also try this pack of the data")
     add("--sweep", action="store_true", help="try our loader at several worker counts")
     add(
-        "--gil", action="store_true", help="measure the share of an image's time that holds the GIL"
+        "--gil",
+        action="store_true",
+        help="measure the share of the loader's time that holds the GIL",
     )
     add("--device", help="where the batches end up (default: auto)")
     add_timing_arguments(parser, seconds=2)
@@ -32,6 +35,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     require(bool(args.data) != bool(args.config_file), "Give either --data or --config-file.")
     require(args.config_file or not args.opts, f"Overrides need --config-file: {args.opts[:1]}")
+    require(
+        args.data or not args.augment,
+        "--augment needs --data. With a recipe, set dataloader.train.dataset.transform.augment.",
+    )
     from classifiers.benchmark.inputs import files_read
     from classifiers.benchmark.loader_report import compare_loaders
     from classifiers.files import write_json

@@ -1,65 +1,98 @@
-"""Per-image augmentation, drawn from the sample's own generator."""
+"""Per-image augmentation, drawn from the sample's own generator.
+
+The native pass makes the same draws in images/csrc/choose.c: change both together.
+"""
 
 import functools
 import random
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
 from torch.nn import functional as F
-from torchvision.transforms import InterpolationMode, v2
 
+from classifiers.data.images import render
 from classifiers.errors import require
-from classifiers.sizes import Size, shape_of
+
+BINS = 31
+# With torchvision's names and meanings. The extension knows each by its position.
+POLICY_OPERATIONS = (
+    *("Identity", "ShearX", "ShearY", "TranslateX", "TranslateY", "Rotate", "Brightness", "Color"),
+    *("Contrast", "Sharpness", "Posterize", "Solarize", "AutoContrast", "Equalize"),
+)
+OPERATIONS = (*POLICY_OPERATIONS, "FlipVertical")
+
+
+def apply_operations(image: torch.Tensor, operations: Sequence[tuple[str, float]]) -> torch.Tensor:
+    """Each of `OPERATIONS` with its amount, in turn, on a 3 x h x w uint8 image on any device.
+
+    On the host, the pixels are those that torchvision gives for a Pillow image.
+    """
+    if not operations:
+        return image
+    on_host = image.device.type == "cpu"
+    if on_host and render.kernel:
+        pixels = image.numpy().copy()
+        for name, amount in operations:
+            render.kernel.operate(pixels, OPERATIONS.index(name), amount)
+        return torch.from_numpy(pixels)
+    from classifiers.data.operations import BY_NAME  # torchvision is slow to import
+
+    work: Any = image
+    if on_host:
+        work = Image.merge("RGB", [Image.fromarray(plane) for plane in image.numpy()])
+    for name, amount in operations:
+        work = BY_NAME[name](work, amount)
+    return torch.from_numpy(np.stack(work.split())) if on_host else work
 
 
 class Policy:
     """torchvision's TrivialAugmentWide (`trivial`) or RandAugment (`rand`).
 
-    Its operations and magnitudes are used as they are. Only the choice among them is made here,
-    because torchvision draws from the generator that threads share with dropout.
+    torchvision's own draw from the generator that threads share with dropout.
     """
 
     def __init__(self, name: str, num_ops: int, magnitude: int) -> None:
         require(
             name in ("trivial", "rand"), f"augment must be trivial, rand or null, not {name!r}."
         )
-        require(0 <= magnitude <= 30, f"magnitude must be from 0 to 30, not {magnitude}.")
+        require(0 <= magnitude < BINS, f"magnitude must be from 0 to 30, not {magnitude}.")
+        self.name = name
         self.num_ops = 1 if name == "trivial" else num_ops
         self.magnitude = None if name == "trivial" else magnitude
-        self._transform: Any = v2.TrivialAugmentWide() if name == "trivial" else v2.RandAugment()
 
-    def draw(self, size: Size, rng: random.Random) -> list[tuple[str, float]]:
-        """The operations for one image, with their magnitudes."""
+    def draw(self, height: int, width: int, rng: random.Random) -> list[tuple[str, float]]:
+        """The operations for one image, with their amounts."""
         chosen = []
         for _ in range(self.num_ops):
-            name, magnitudes, signed = rng.choice(_operations(self._transform, size))
-            amount = (
-                rng.choice(magnitudes) if self.magnitude is None else magnitudes[self.magnitude]
-            )
+            name, amounts, signed = rng.choice(choices(self.name, height, width))
+            amount = rng.choice(amounts) if self.magnitude is None else amounts[self.magnitude]
             chosen.append((name, -amount if signed and rng.random() < 0.5 else amount))
         return chosen
 
     def __call__(self, image: torch.Tensor, rng: random.Random) -> torch.Tensor:
-        on_host = image.device.type == "cpu"  # where Pillow is faster than torch
-        work: Any = image
-        if on_host:
-            work = Image.merge("RGB", [Image.fromarray(plane) for plane in image.numpy()])
-        for name, amount in self.draw((image.shape[-2], image.shape[-1]), rng):
-            work = self._transform._apply_image_or_video_transform(
-                work, name, amount, InterpolationMode.BILINEAR, self._transform._fill
-            )
-        return torch.from_numpy(np.stack(work.split())) if on_host else work
+        return apply_operations(image, self.draw(image.shape[-2], image.shape[-1], rng))
 
 
 @functools.lru_cache(64)
-def _operations(policy: Any, size: Size) -> list[tuple[str, list[float], bool]]:
-    bins, operations = 31, []
-    for name, (magnitudes, signed) in policy._AUGMENTATION_SPACE.items():
-        values = magnitudes(bins, *shape_of(size))
-        operations.append((name, [0.0] * bins if values is None else values.tolist(), signed))
-    return operations
+def choices(policy: str, height: int, width: int) -> list[tuple[str, list[float], bool]]:
+    """A policy's operations, each with its amount at each magnitude and whether it has a sign."""
+    if policy == "trivial":
+        slope, across, down, degrees, gain, bits = 0.99, 32.0, 32.0, 135.0, 0.99, 6
+    else:
+        share = 150 / 331
+        slope, across, down, degrees, gain, bits = 0.3, share * width, share * height, 30.0, 0.9, 4
+    signed = dict(ShearX=slope, ShearY=slope, TranslateX=across, TranslateY=down, Rotate=degrees)
+    signed |= dict.fromkeys(("Brightness", "Color", "Contrast", "Sharpness"), gain)
+    amounts = {name: torch.linspace(0.0, most, BINS) for name, most in signed.items()}
+    amounts["Posterize"] = (8 - torch.arange(BINS) / ((BINS - 1) / bits)).round()
+    amounts["Solarize"] = torch.linspace(1.0, 0.0, BINS)
+    return [
+        (name, amounts.get(name, torch.zeros(BINS)).tolist(), name in signed)
+        for name in POLICY_OPERATIONS
+    ]
 
 
 def shift(image: torch.Tensor, limit: int, rng: random.Random) -> torch.Tensor:

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 from itertools import count
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 _ORDER, _SAMPLE, _REPLACEMENT = 1, 2, 3  # keep the random streams apart
+_STEPS_AT_ONCE = 16
 
 
 class Step(NamedTuple):
@@ -22,13 +23,18 @@ def scramble(*keys: int | np.ndarray) -> np.ndarray:
 
     NumPy's generators may change between versions, and a run may be resumed under another.
     """
-    state = np.zeros(1, np.uint64)
+    state: Any = 0  # a Python integer, which is quicker, until a key is an array
     for key in keys:
-        state = (state ^ np.asarray(key, np.uint64)) + np.uint64(0x9E3779B97F4A7C15)
-        state = (state ^ state >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-        state = (state ^ state >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-        state = state ^ state >> np.uint64(31)
-    return state
+        key = int(key) if isinstance(key, int | np.integer) else np.asarray(key, np.uint64)
+        state = _wrapped((state ^ key) + 0x9E3779B97F4A7C15)
+        state = _wrapped((state ^ state >> 30) * 0xBF58476D1CE4E5B9)
+        state = _wrapped((state ^ state >> 27) * 0x94D049BB133111EB)
+        state = state ^ state >> 31
+    return np.atleast_1d(np.asarray(state, np.uint64))
+
+
+def _wrapped(state: Any) -> Any:
+    return state % 2**64 if isinstance(state, int) else state
 
 
 def replacement(seed: int, attempt: int, size: int) -> int:
@@ -58,21 +64,25 @@ class TrainingOrder:
         self._latest: tuple[int, np.ndarray] | None = None
 
     def steps(self, start: int, rank: int = 0, world_size: int = 1) -> Iterator[Step]:
+        # Several at once: between batches, the processor's caches have lost NumPy's code.
+        for first in count(start, _STEPS_AT_ONCE):
+            yield from [self._step(first + n, rank, world_size) for n in range(_STEPS_AT_ONCE)]
+
+    def _step(self, number: int, rank: int, world_size: int) -> Step:
         total, share = self.total_batch_size, self.total_batch_size // world_size
-        for number in count(start):
-            positions = np.arange(number * total, (number + 1) * total)
-            seeds = scramble(self.seed, _SAMPLE, positions)
-            epochs, offsets = np.divmod(positions, self.size)
-            indices = np.concatenate(
-                [
-                    self._epoch(epoch)[offsets[epochs == epoch] // self.repeats]
-                    for epoch in range(epochs[0], epochs[-1] + 1)
-                ]
-            )
-            # Mixup pairs neighbours, so scatter the repeats of an image over the step.
-            slots = seeds.argsort() if self.repeats > 1 else np.arange(total)
-            mine = slots[rank * share : (rank + 1) * share]
-            yield Step(number, indices[mine].tolist(), seeds[mine].tolist())
+        positions = np.arange(number * total, (number + 1) * total)
+        seeds = scramble(self.seed, _SAMPLE, positions)
+        epochs, offsets = np.divmod(positions, self.size)
+        indices = np.concatenate(
+            [
+                self._epoch(epoch)[offsets[epochs == epoch] // self.repeats]
+                for epoch in range(epochs[0], epochs[-1] + 1)
+            ]
+        )
+        # Mixup pairs neighbours, so scatter the repeats of an image over the step.
+        slots = seeds.argsort() if self.repeats > 1 else np.arange(total)
+        mine = slots[rank * share : (rank + 1) * share]
+        return Step(number, indices[mine].tolist(), seeds[mine].tolist())
 
     def _epoch(self, epoch: int) -> np.ndarray:
         if self._latest is None or self._latest[0] != epoch:

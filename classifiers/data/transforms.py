@@ -1,4 +1,7 @@
-"""The transforms of the fast path. They say which pixels they need before any are decoded."""
+"""The transforms of the fast path. They say which pixels they need before any are decoded.
+
+The native pass makes the same choices in images/csrc/choose.c: change both together.
+"""
 
 import math
 import random
@@ -11,7 +14,6 @@ from classifiers.data import augment as augmentation
 from classifiers.data.images import Crop, Picture
 from classifiers.data.images.deep import GivenRange, IntensityRange, as_range
 from classifiers.data.images.render import FILTERS, render
-from classifiers.data.operations import apply_operations
 from classifiers.errors import require
 from classifiers.sizes import GivenSize, Size, as_size, shape_of
 
@@ -149,7 +151,7 @@ class TrainTransform(Transform):
         self.vertical_flip, self.rotation, self.color_jitter = vertical_flip, rotation, color_jitter
         self.policy = augmentation.Policy(augment, num_ops, magnitude) if augment else None
         self.augments = bool(self.policy or shift or vertical_flip or rotation or color_jitter)
-        self._log_ratio = math.log(self.ratio[0]), math.log(self.ratio[1])
+        self.log_ratio = math.log(self.ratio[0]), math.log(self.ratio[1])
 
     def _first_size(self, given: GivenSize) -> Size:
         first, last = shape_of(as_size(given, "start_size")), shape_of(self.size)
@@ -167,7 +169,7 @@ class TrainTransform(Transform):
             return Crop((0, 0, width, height), flip)
         for _ in range(self.attempts):
             area = width * height * rng.uniform(*self.scale)
-            aspect = math.exp(rng.uniform(*self._log_ratio))
+            aspect = math.exp(rng.uniform(*self.log_ratio))
             w, h = round(math.sqrt(area * aspect)), round(math.sqrt(area / aspect))
             if 0 < w <= width and 0 < h <= height:
                 left, top = (
@@ -185,8 +187,7 @@ class TrainTransform(Transform):
             image = augmentation.shift(image, self.shift, rng)
         if self.policy:
             image = self.policy(image, rng)
-        operations = self._further_operations(rng)
-        return apply_operations(image, operations) if operations else image
+        return augmentation.apply_operations(image, self._further_operations(rng))
 
     def _further_operations(self, rng: random.Random) -> list[tuple[str, float]]:
         """A setting that is 0 draws nothing."""

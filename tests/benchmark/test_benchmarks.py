@@ -3,12 +3,15 @@
 import json
 
 import pytest
+from PIL import Image
 
-from classifiers.benchmark import timing
+from classifiers.benchmark import loaders, timing
+from classifiers.data import ImageDataset, TrainTransform
 from classifiers.device import CPU
 from classifiers.engine.trainer import Trainer
-from tests.helpers import TINY, succeeds, write_photos
+from tests.helpers import TINY, encode, succeeds, write, write_photos
 
+SMALL = ["-j", 0, "-b", 2]
 BRIEF = ["--rounds", 1, "--seconds", 0]
 
 
@@ -43,7 +46,13 @@ def test_the_loader_benchmark_on_a_tiny_dataset(tmp_path, workers):
     ]
     output = succeeds("benchmark-loader", *arguments, *BRIEF)
     results = json.loads((tmp_path / "a.json").read_text())
-    assert results.keys() >= {"native", "torchvision", "torchvision-v2"}
+    assert results.keys() >= {
+        "native",
+        "torchvision",
+        "torchvision-v2",
+        "timm",
+        "native evaluation",
+    }
     for figures in results.values():
         rate = figures["images_per_second"]
         assert (figures["ms_per_batch"], figures["minutes_per_dataset"]) == pytest.approx(
@@ -57,6 +66,21 @@ def test_the_loader_benchmark_on_a_tiny_dataset(tmp_path, workers):
         "accimage is not installed",
     ):
         assert words in output
+
+
+@pytest.mark.parametrize("policy", ["rand", "trivial"])
+def test_every_peer_augments(tmp_path, policy):
+    grey = encode(Image.new("RGB", (40, 30), (90, 90, 90)))
+    for name in ("a/0.jpg", "b/0.jpg"):
+        write(tmp_path / name, grey)
+    for augment in (None, policy):
+        transform = TrainTransform(16, augment=augment)
+        work = loaders.Workload(ImageDataset(tmp_path, "all"), transform, 64, 0, CPU)
+        for peer in (loaders.usual_loader, loaders.timm_loader):
+            images, _ = next(iter(peer(work, 0)))
+            assert (len(images.unique(dim=0)) > 1) == bool(augment)
+    output = succeeds("benchmark-loader", "--data", tmp_path, "--augment", policy, *SMALL, *BRIEF)
+    assert "x timm" in output and "evaluation" not in output
 
 
 def test_a_recipes_loader_with_a_sweep_and_a_pack(digits, tmp_path):

@@ -1,7 +1,7 @@
 """The interface that the fast path reads."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,6 +14,30 @@ from classifiers.data.images.budget import within_budget
 from classifiers.data.images.deep import IntensityRange
 from classifiers.data.transforms import Transform
 from classifiers.sizes import shape_of
+
+DESCRIPTOR, NAME_START, NAME_END, OFFSET, SIZE, CHECKSUM = range(6)
+
+
+class Places(NamedTuple):
+    """Where the bytes of some images lie, for the native pass.
+
+    Attributes:
+        table: an int64 row for each image, from `place_table`.
+        names, base: files' paths end to end, and the folder that the relative ones start from.
+        note_intact: is told the rows of `table` whose checksums were right.
+    """
+
+    table: np.ndarray
+    names: bytes | np.ndarray
+    base: bytes = b""
+    note_intact: Callable[[np.ndarray], None] | None = None
+
+
+def place_table(name_starts: np.ndarray, name_ends: np.ndarray) -> np.ndarray:
+    """For whole files. -1 stands for a file that is not open, for its size, and for no checksum."""
+    table = np.full((len(name_starts), CHECKSUM + 1), -1, np.int64)
+    table[:, NAME_START], table[:, NAME_END], table[:, OFFSET] = name_starts, name_ends, 0
+    return table
 
 
 class ImageSource(Dataset):
@@ -44,6 +68,10 @@ class ImageSource(Dataset):
 
     def open(self, index: int) -> Picture:
         return open_picture(self.read(index)).ranged(self.intensity_range)
+
+    def locate(self, indices: Sequence[int]) -> Places | None:
+        """Where `open` would find these images, if it does nothing but read and decode them."""
+        return None
 
     def __len__(self) -> int:
         return len(self.labels)
