@@ -8,7 +8,6 @@ from detectron2.utils import comm
 from torch.utils.data import IterableDataset
 
 from classifiers.data.batch import Batch
-from classifiers.data.hybrid import plan_on_device
 from classifiers.data.labels import rarest_labels
 from classifiers.data.sampler import Step, TrainingOrder, evaluation_steps
 from classifiers.data.sources import ImageSource
@@ -116,6 +115,8 @@ class TrainLoader(Loader):
         size = transform.size_at(step.number / self._num_steps if self._num_steps else 1)
         slots = Slots(self.dataset, step, replace=True)
         if self.pipeline == "gpu":
+            from classifiers.data.hybrid import plan_on_device  # imports torchvision
+
             return plan_on_device(slots, transform, size, self.device)
         return plan_on_host(slots, transform, size, buffers)
 
