@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import gc
 import json
 import os
 import sys
@@ -32,6 +33,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    # Importing torch makes a million objects, which the collector would search again and again.
+    thresholds = gc.get_threshold()
+    gc.set_threshold(1_000_000)
+    try:
+        _predict(args)
+    finally:
+        gc.set_threshold(*thresholds)
+
+
+def _predict(args: argparse.Namespace) -> None:
     form = args.format or (args.output.suffix[1:].lower() if args.output else "table")
     require(form in _WRITERS, f"--output must end in .csv or .json, unlike {args.output}.")
     from tqdm import tqdm
