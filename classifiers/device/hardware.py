@@ -39,7 +39,8 @@ _VENDORS = (
         (0x150E, 0x1586),  # Strix Point and Halo
     ),
     _Vendor(
-        "Intel", 0x8086, "XPU", "xpu", "dri/renderD*", ("ZE_AFFINITY_MASK", "ONEAPI_DEVICE_SELECTOR"),
+        "Intel", 0x8086, "XPU", "xpu", "dri/renderD*",
+        ("ZE_AFFINITY_MASK", "ONEAPI_DEVICE_SELECTOR"),
         {*range(0x0BD0, 0x0BDC), *range(0x5690, 0x56C3), *range(0xE200, 0xE230)},  # Max, Arc A, B
         (0x7D55, 0x7D51, 0x64A0),  # the Arc graphics of Meteor, Arrow and Lunar Lake
     ),
