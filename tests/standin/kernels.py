@@ -1,0 +1,94 @@
+"""Every operation on the stand-in: CUDA's rules for its arguments, and then the CPU's kernel."""
+
+import torch
+
+from tests.standin import NAME, streams
+from tests.standin.memory import as_device, as_host, is_ours, is_pinned, on_metadata, pin
+
+aten = torch.ops.aten
+_INDEXING = (aten.index, aten.index_put_, aten._index_put_impl_)
+_TELLS_THE_HOST = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+
+
+def each(function, value):
+    """Applies `function` to the tensors in an operation's arguments or results."""
+    if isinstance(value, list | tuple):
+        return type(value)(each(function, item) for item in value)
+    if isinstance(value, dict):
+        return {key: each(function, item) for key, item in value.items()}
+    return function(value) if isinstance(value, torch.Tensor) else value
+
+
+def _tensors(value):
+    found = []
+    each(found.append, value)
+    return found
+
+
+def _written(op, args, kwargs):
+    given = dict(zip((argument.name for argument in op._schema.arguments), args)) | kwargs
+    return _tensors([given.get(item.name) for item in op._schema.arguments if item.is_write])
+
+
+def _waits(op, args, kwargs):
+    if op.overloadpacket in _INDEXING:  # a mask is counted first, unless it only fills
+        fills = op.overloadpacket is not aten.index and args[2].is_cpu and len(args[1]) == 1
+        return not fills and any(index.dtype == torch.bool for index in _tensors(args[1]))
+    return not _TELLS_THE_HOST.isdisjoint(op.tags) and kwargs.get("output_size") is None
+
+
+def run(op, *args, **kwargs):
+    if op.is_view or op.overloadpacket is aten.set_:
+        return on_metadata(op, *args, **kwargs)
+    if op.overloadpacket in _INDEXING and is_ours(args[0]):  # indices may be on the host
+        args = (args[0], each(lambda index: index.to(NAME), args[1]), *args[2:])
+    tensors, written = _tensors((args, kwargs)), _written(op, args, kwargs)
+    if any(t.is_cpu and t.dim() for t in tensors) or any(t.is_cpu for t in written):
+        raise RuntimeError(
+            f"Expected all tensors to be on the same device, but {op} got {NAME}:0 and cpu."
+        )
+    streams.before_use(tensors)
+    if _waits(op, args, kwargs):
+        streams.current_stream().synchronize()
+
+    hosts = {id(tensor): as_host(tensor) for tensor in tensors}
+    if "device" in kwargs:
+        kwargs["device"] = torch.device("cpu")
+    args, kwargs = each(lambda tensor: hosts[id(tensor)], (args, kwargs))
+    result = op(*args, **kwargs)
+    for tensor in written:
+        if (host := hosts[id(tensor)]).shape != tensor.shape:  # it was resized
+            as_device(host, tensor)
+    given = {id(hosts[id(tensor)]): tensor for tensor in written}
+    return each(lambda host: given[id(host)] if id(host) in given else as_device(host), result)
+
+
+def copy_(target, source, non_blocking=False):
+    source = torch.as_tensor(source)
+    streams.before_use([tensor for tensor in (target, source) if is_ours(tensor)])
+    if target.is_cpu or source.is_cpu:
+        if non_blocking and is_pinned(target if target.is_cpu else source):
+            streams.start_copy(target, source)
+            return target
+        # CUDA waits after a blocking copy in either direction. Pageable memory is read at once.
+        if target.is_cpu or not non_blocking:
+            streams.current_stream().synchronize()
+    as_host(target).copy_(as_host(source))
+    return target
+
+
+def to_copy(source, *, dtype=None, device=None, non_blocking=False, memory_format=None, **_):
+    device = device or source.device
+    target = torch.empty_like(
+        as_host(source),
+        dtype=dtype,
+        device="cpu" if device.type == NAME else device,
+        memory_format=memory_format or torch.preserve_format,
+    )
+    if target.is_meta:
+        return target
+    if device.type == NAME:
+        target = as_device(target)
+    elif non_blocking:
+        pin(target)
+    return copy_(target, source, non_blocking)
