@@ -11,6 +11,7 @@ from torch import nn
 from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import fp16_compress_hook
 from torch.nn.parallel import DistributedDataParallel
 
+from classifiers.device.network import choose_interface
 from classifiers.device.runtime import Device
 from classifiers.errors import UserError
 
@@ -31,8 +32,19 @@ def join_job(device: Device, url: str, rank: int, world_size: int, local_size: i
     store = dist.PrefixStore(os.environ.get("TORCHELASTIC_RESTART_COUNT", "0"), store)
     # `comm` knows only NCCL and gloo, so XCCL gets a group of its own.
     backend = "nccl" if device.backend == "nccl" else "gloo"
-    dist.init_process_group(backend, store=store, rank=rank, world_size=world_size)
-    sizes = gather_all(local_size)
+    choose_interface(store, url, rank, world_size)
+    try:
+        dist.init_process_group(backend, store=store, rank=rank, world_size=world_size)
+        sizes = gather_all(local_size)
+    except RuntimeError as error:
+        if "gloo" not in str(error).lower():
+            raise
+        raise UserError(
+            f"The job's processes met, but could not connect: {str(error).splitlines()[0]}\n"
+            "On each machine, set GLOO_SOCKET_IFNAME to the network interface that reaches the "
+            f"others (it is {os.environ.get('GLOO_SOCKET_IFNAME') or 'unset'} here; `ip address` "
+            "lists them), and let the firewall pass every TCP port between them."
+        ) from error
     first = 0
     while first < world_size:
         ranks = list(range(first, first + sizes[first]))
