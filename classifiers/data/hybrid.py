@@ -3,11 +3,15 @@
 Nothing here names a kind of device, so the same code runs on a CPU.
 """
 
+import functools
+import io
+import logging
 import random
 from dataclasses import dataclass
 
 import numpy as np
 import torch
+from PIL import Image
 from torch.nn import functional as F
 from torchvision.io import ImageReadMode, decode_jpeg
 
@@ -19,6 +23,8 @@ from classifiers.data.threaded import BatchPlan, Slots, one_by_one
 from classifiers.data.transforms import Transform
 from classifiers.device import Device
 from classifiers.sizes import Size, shape_of
+
+logger = logging.getLogger(__name__)
 
 _PIXELS_PER_CALL = 128_000_000  # bounds the device memory that whole decoded images take
 _BYTES_PER_BATCH = 500_000_000  # of crops that the host has decoded and holds for the device
@@ -40,8 +46,9 @@ def plan_on_device(
 ) -> BatchPlan[Batch]:
     samples: dict[int, _Sample] = {}
     full = shape_of(size)
+    has_decoder = device.jpeg_decoder is not None and _decoder_works(device)
 
-    def load(slot: int, on_host: bool = device.jpeg_decoder is None) -> None:
+    def load(slot: int, on_host: bool = not has_decoder) -> None:
         def prepare(index: int) -> None:
             picture = slots.source.open(index).ranged(transform.intensity_range)
             rng = random.Random(slots.step.seeds[slot])
@@ -106,13 +113,54 @@ def _groups(pictures: dict[int, JpegPicture]) -> list[list[int]]:
     return list(groups.values())
 
 
+def _decode_files(files: list[bytes], device: Device) -> list[torch.Tensor]:
+    data = [torch.frombuffer(bytearray(file), dtype=torch.uint8) for file in files]
+    # torchvision's decode_jpegs_cuda.cpp allocates on the current stream and writes on its own,
+    # without waiting. It also turns every error into a plain RuntimeError.
+    try:
+        return device.allocate_apart(
+            lambda: decode_jpeg(data, ImageReadMode.RGB, device.jpeg_decoder)
+        )
+    except RuntimeError as error:
+        if "out of memory" in str(error):
+            raise torch.OutOfMemoryError(str(error)) from error
+        raise
+
+
+@functools.cache
+def _decoder_works(device: Device) -> bool:
+    """Tries it on a good image, since torchvision may be built without it."""
+    Image.new("RGB", (64, 64)).save(file := io.BytesIO(), "JPEG")
+    try:
+        _decode_files([file.getvalue()], device)
+    except torch.OutOfMemoryError:
+        raise
+    except RuntimeError as error:
+        logger.warning(
+            f"The device cannot decode JPEG files, so the host does: {str(error).splitlines()[0]}. "
+            "Install a torchvision that has the decoder, or set dataloader.pipeline=cpu."
+        )
+        return False
+    return True
+
+
+@functools.cache
+def _note_rejection(device: Device) -> None:
+    logger.warning(
+        f"The JPEG decoder of the {device.kind} device rejected an image. Such images go to the "
+        "host's, one at a time. If they are many, dataloader.pipeline=cpu is faster."
+    )
+
+
 def _decode(pictures: list, device: Device) -> list[torch.Tensor | None]:
     """None for each image that the device's decoder rejects. One spoils its whole call."""
-    data = [torch.frombuffer(bytearray(picture.data), dtype=torch.uint8) for picture in pictures]
     try:
-        return list(decode_jpeg(data, ImageReadMode.RGB, device.jpeg_decoder))
+        return list(_decode_files([picture.data for picture in pictures], device))
+    except torch.OutOfMemoryError:
+        raise
     except RuntimeError:
         if len(pictures) == 1:
+            _note_rejection(device)
             return [None]
     half = len(pictures) // 2
     return _decode(pictures[:half], device) + _decode(pictures[half:], device)

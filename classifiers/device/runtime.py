@@ -3,6 +3,7 @@
 import functools
 import os
 import random
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,10 +17,9 @@ from classifiers.errors import UserError, require
 
 # In the order that `auto` tries them. ROCm presents itself as CUDA.
 _NEEDS = {
-    "cuda": "an NVIDIA or AMD GPU, its driver, and a CUDA or ROCm build of PyTorch (on a machine "
-    "with the NVIDIA driver, delete .conda/ and run `make setup` to get one)",
-    "xpu": 'an Intel GPU, its driver, and an XPU build of PyTorch 2.8 or later (see "Getting '
-    "Started on Intel GPU\" in PyTorch's documentation)",
+    "cuda": "an NVIDIA or AMD GPU, its driver, and a CUDA or ROCm build of PyTorch (see "
+    "docs/devices.md)",
+    "xpu": "an Intel GPU, its driver, and an XPU build of PyTorch (see docs/devices.md)",
     "mps": "an Apple-silicon Mac and a macOS build of PyTorch",
 }
 
@@ -53,6 +53,13 @@ class Device:
         """The `torch.device` for `torchvision.io.decode_jpeg`. None where it has no decoder."""
         has_nvjpeg = self.kind == "cuda" and torch.version.hip is None
         return self.torch if has_nvjpeg or self.kind == "cpu" else None
+
+    @property
+    def has_fp64(self) -> bool:
+        """Whether its kernels can compute in double. Those of Intel's Arc A cards cannot."""
+        if self.kind == "xpu":
+            return bool(torch.xpu.get_device_properties(self.torch).has_fp64)
+        return self.kind != "mps"
 
     def __str__(self) -> str:
         name = f" ({self.api.get_device_name(self.torch)})" if self.is_gpu else ""
@@ -101,6 +108,22 @@ class Device:
         copy.record_stream(main)
         return copy
 
+    def allocate_apart(self, make: Callable[[], Any]) -> Any:
+        """The tensors from `make`, in memory that no work still queued on the device has used.
+
+        For a library that writes on a stream of its own without waiting for ours. The allocator
+        gives freed memory out again at once, but only on the stream that it was allocated on.
+        """
+        if not self.is_gpu:
+            return make()
+        side, main = _idle_stream(self), self.api.current_stream(self.torch)
+        with self.api.stream(side):
+            tensors = make()
+        main.wait_stream(side)
+        for tensor in tensors:
+            tensor.record_stream(main)  # nor are these reused until we have read them
+        return tensors
+
     def synchronize(self) -> None:
         self.api.synchronize()
 
@@ -110,6 +133,11 @@ CPU = Device(torch.device("cpu"))
 
 @functools.cache
 def _copy_stream(device: Device) -> Any:
+    return device.api.Stream(device.torch)
+
+
+@functools.cache
+def _idle_stream(device: Device) -> Any:
     return device.api.Stream(device.torch)
 
 

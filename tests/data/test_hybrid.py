@@ -1,11 +1,13 @@
+import contextlib
 from itertools import islice
+from unittest import mock
 
 import pytest
 import torch
 
 from classifiers import build_data_loader
 from classifiers.data import ImageDataset, TrainTransform, hybrid
-from classifiers.device import Device, select_device
+from classifiers.device import Device, runtime, select_device
 from tests.data.test_formats import PHOTO, oriented
 from tests.device.test_devices import on_each_device
 from tests.engine.test_resume import stop
@@ -22,6 +24,14 @@ def mixed(tmp_path_factory):
     for number, data in enumerate(odd):  # the last has a good header, but no decoder takes it
         write(root / f"b/{number}.jpg", data)
     return root
+
+
+@pytest.fixture(autouse=True)
+def untried_decoder():
+    hybrid._decoder_works.cache_clear()
+    hybrid._note_rejection.cache_clear()
+    yield
+    hybrid._decoder_works.cache_clear()
 
 
 def assert_same_batches(root, kind, tolerance=1.0, size=64, **options):
@@ -58,7 +68,7 @@ def test_a_device_without_a_decoder(mixed, monkeypatch):
     assert_same_batches(mixed, "cpu")
 
 
-def test_rejected_images_go_to_the_host(mixed, monkeypatch):
+def test_rejected_images_go_to_the_host(mixed, monkeypatch, caplog):
     decode, sizes = hybrid.decode_jpeg, []
 
     def fussy(data, *arguments):
@@ -70,6 +80,45 @@ def test_rejected_images_go_to_the_host(mixed, monkeypatch):
     monkeypatch.setattr(hybrid, "decode_jpeg", fussy)
     assert_same_batches(mixed, "cpu")
     assert max(sizes) == 11 and min(sizes) == 1
+    assert caplog.text.count("rejected an image") == 1
+
+
+def test_a_build_without_the_decoder_is_tried_once_and_named(mixed, monkeypatch, caplog):
+    error = RuntimeError("decode_jpegs_cuda: torchvision not compiled with nvJPEG support")
+    monkeypatch.setattr(hybrid, "decode_jpeg", mock.Mock(side_effect=error))
+    assert_same_batches(mixed, "cpu")
+    assert hybrid.decode_jpeg.call_count == caplog.text.count("not compiled with nvJPEG") == 1
+
+
+@pytest.mark.parametrize("good_calls", [0, 1])
+def test_running_out_of_memory_is_not_taken_for_a_bad_image(mixed, monkeypatch, good_calls):
+    error = RuntimeError("Error while decoding JPEG images: CUDA out of memory. Tried to allocate")
+    monkeypatch.setattr(hybrid, "decode_jpeg", mock.Mock(side_effect=[[]] * good_calls + [error]))
+    with pytest.raises(torch.OutOfMemoryError):
+        assert_same_batches(mixed, "cpu")
+
+
+def test_the_decoder_gets_no_memory_of_the_training_stream(monkeypatch):
+    main, side, image = mock.Mock(), mock.Mock(), mock.Mock()
+    streams, allocated_on = [main], []
+
+    @contextlib.contextmanager
+    def on(stream):
+        streams.append(stream)
+        yield
+        main.wait_stream.assert_not_called()
+        streams.pop()
+
+    api = mock.Mock(stream=on, Stream=lambda _: side, current_stream=lambda _: streams[-1])
+    monkeypatch.setattr(Device, "api", api)
+    monkeypatch.setattr(runtime, "_idle_stream", runtime._idle_stream.__wrapped__)  # uncached
+    monkeypatch.setattr(
+        hybrid, "decode_jpeg", lambda *_: allocated_on.append(streams[-1]) or [image]
+    )
+    assert hybrid._decode([mock.Mock(data=b"jpeg")], Device(torch.device("cuda", 0))) == [image]
+    assert allocated_on == [side]
+    main.wait_stream.assert_called_once_with(side)
+    image.record_stream.assert_called_once_with(main)
 
 
 def test_it_trains_and_resumes_exactly(run):
