@@ -19,6 +19,9 @@ class PipelineLoader:
         self.iterator = iterator
 
     def __len__(self) -> int:
+        # rocAL's `len` counts images in older releases. `iterator_length` does in all of them.
+        if hasattr(self.iterator, "iterator_length"):
+            return self.iterator.iterator_length // self.iterator.batch_size
         return len(self.iterator)
 
     def __iter__(self) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:

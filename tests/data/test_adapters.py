@@ -42,6 +42,12 @@ class LikeRocal:
         return [self.images.fill_(self.step)], self.labels.fill_(self.step)
 
 
+@pytest.mark.parametrize("reported", [100, 12], ids=["older", "newer"])
+def test_rocals_length_is_in_batches(reported):
+    members = {"iterator_length": 100, "batch_size": 8, "__len__": lambda _: reported}
+    assert len(PipelineLoader(type("Iterator", (), members)())) == 12
+
+
 def test_batches_in_rocals_form_stay_valid():
     loader = PipelineLoader(LikeRocal())
     assert [(int(x.max()), y.tolist()) for x, y in [*iter(loader), *iter(loader)]] == [
