@@ -1,6 +1,6 @@
 """Intel Extension for PyTorch."""
 
-import importlib.util
+import importlib.metadata
 from typing import Any
 
 import torch
@@ -11,23 +11,31 @@ from classifiers.device.runtime import Device
 from classifiers.errors import UserError, install_hint, require
 
 _TORCH = "2.8"  # of the last release of IPEX, which imports beside no other
+_XPU_BUILD = "2.8.10"  # the CPU's build is 2.8.0, under the same name
 
 
-def _is_usable() -> bool:
-    installed = importlib.util.find_spec("intel_extension_for_pytorch")
-    return bool(installed) and torch.__version__.startswith(f"{_TORCH}.")
+def _is_usable(device: Device) -> bool:
+    found = importlib.metadata.distributions(name="intel_extension_for_pytorch")
+    wanted = _XPU_BUILD if device.kind == "xpu" else ""
+    installed = any(package.version.startswith(wanted) for package in found)
+    return installed and torch.__version__.startswith(f"{_TORCH}.")
 
 
 def wants_ipex(setting: bool | None, device: Device) -> bool:
-    """None means: on an XPU, where it is installed."""
+    """None means: on an XPU, where its build for XPUs is installed."""
     if not setting:
-        return setting is None and device.kind == "xpu" and _is_usable()
+        return setting is None and device.kind == "xpu" and _is_usable(device)
     require(device.kind in ("cpu", "xpu"), f"train.ipex needs a CPU or an XPU, not {device.kind}.")
-    require(
-        _is_usable(),
-        f"train.ipex needs PyTorch {_TORCH} (this is {torch.__version__}) and IPEX {_TORCH}: "
-        f"{install_hint('ipex', 'intel-extension-for-pytorch==2.8.0')}. "
+    hints = {
+        "cpu": f"{install_hint('ipex', 'intel-extension-for-pytorch==2.8.0')}. "
         "`make setup-ipex` builds such an environment in .conda-ipex/.",
+        "xpu": f"install intel-extension-for-pytorch=={_XPU_BUILD}+xpu from Intel's own index, as "
+        "IPEX's installation guide says. Or set train.ipex=false: an XPU works without it.",
+    }
+    require(
+        _is_usable(device),
+        f"train.ipex needs PyTorch {_TORCH} (this is {torch.__version__}) and IPEX {_TORCH} for "
+        f"the {device.kind.upper()}: {hints[device.kind]}",
     )
     return True
 

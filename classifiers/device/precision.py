@@ -15,6 +15,7 @@ _DTYPES = {
     "float16": torch.float16,
     "fp16": torch.float16,
 }
+_FUSABLE = (torch.optim.SGD, torch.optim.Adam, torch.optim.AdamW)
 
 
 @dataclass(frozen=True)
@@ -36,12 +37,17 @@ class Precision:
 
     def optimizer_options(self, target: Any, given: Any) -> dict[str, bool]:
         """`fused=True` on a GPU, where the optimizer has it and the recipe left the choice open."""
-        fusable: list[Any] = [torch.optim.Adam, torch.optim.AdamW]
-        # If the scaler skips its first step, fused SGD is left with uninitialised momentum.
-        if self.dtype != torch.float16:
-            fusable.append(torch.optim.SGD)
+        if not self.device.is_gpu or target not in _FUSABLE:
+            return {}
+        if not self.device.has_fp64:  # the XPU's fused kernels take their settings as doubles
+            require(
+                not given.get("fused"),
+                "A fused optimizer needs fp64, which this XPU lacks. Set optimizer.fused=false.",
+            )
+            return {}
         chosen = any(given.get(key) is not None for key in ("fused", "foreach"))
-        return {"fused": True} if self.device.is_gpu and target in fusable and not chosen else {}
+        # Fused SGD needs its momentum started at zero, which dampening would make another update.
+        return {} if chosen or given.get("dampening") else {"fused": True}
 
 
 def has_native_bf16(device: Device) -> bool:
@@ -67,7 +73,7 @@ def choose_precision(device: Device, enabled: bool | None, dtype: str = "auto") 
         enabled = has_native_bf16(device) if wants_bf16 else device.is_gpu
     if enabled and chosen == torch.float16 and device.kind == "xpu":
         require(
-            torch.xpu.get_device_properties(device.torch).has_fp64,
+            device.has_fp64,
             "float16 needs a gradient scaler, which needs fp64, which this XPU lacks. "
             "Set train.amp.dtype=bfloat16.",
         )

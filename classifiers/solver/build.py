@@ -24,9 +24,25 @@ def build_optimizer(
     params = config.get("params")
     arguments["params"] = build(params, model=model) if params else model.parameters()
     try:
-        return build(config, **arguments)
+        optimizer = build(config, **arguments)
     except (ValueError, IndexError) as error:  # how torch's optimizers refuse a value
         raise UserError(f"optimizer has a value that it cannot take: {error}") from error
+    if isinstance(optimizer, torch.optim.SGD) and optimizer.defaults.get("fused"):
+        optimizer.register_step_pre_hook(_start_momentum)
+    return optimizer
+
+
+def _start_momentum(optimizer: torch.optim.Optimizer, *_: Any) -> None:
+    """Gives zero momentum to each parameter with its first gradient, for the same update.
+
+    Fused SGD makes a group's buffers all at once, empty, for its first step to fill. So it raises
+    if a parameter joins later, and keeps garbage if the gradient scaler skips that step.
+    """
+    for group in optimizer.param_groups:
+        if group["momentum"] and not group["dampening"]:
+            for parameter in (p for p in group["params"] if p.grad is not None):
+                if optimizer.state[parameter].get("momentum_buffer") is None:
+                    optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
 
 
 def build_schedule(config: Any) -> Any:

@@ -11,10 +11,18 @@ import torch
 
 from classifiers import build_data_loader
 from classifiers.data import ImageDataset, TrainTransform
-from classifiers.device import CPU, Device, Precision, choose_precision, runtime, select_device
+from classifiers.device import (
+    CPU,
+    Device,
+    Precision,
+    choose_precision,
+    ipex,
+    runtime,
+    select_device,
+)
 from classifiers.errors import UserError
 from tests.engine.test_resume import EVERYTHING, stop
-from tests.helpers import ROOT
+from tests.helpers import ROOT, write
 from tests.reference import on_training_pass, plain_loss
 
 on_each_device = pytest.mark.parametrize("kind", runtime.available_kinds())
@@ -145,6 +153,30 @@ def test_an_xpu_without_fp64_gets_no_scaler(monkeypatch):
         choose_precision(Device(torch.device("xpu", 0)), True, "float16")
 
 
+@pytest.mark.parametrize("optimizer", [torch.optim.SGD, torch.optim.Adam, torch.optim.AdamW])
+def test_an_xpu_fuses_only_if_it_has_fp64(monkeypatch, optimizer):
+    card, xpu = SimpleNamespace(has_fp64=True), Precision(Device(torch.device("xpu", 0)))
+    monkeypatch.setattr(torch.xpu, "get_device_properties", lambda _: card)
+    assert xpu.optimizer_options(optimizer, {}) == {"fused": True}
+    card.has_fp64 = False
+    assert xpu.optimizer_options(optimizer, {}) == {}
+    with pytest.raises(UserError, match="fused=false"):
+        xpu.optimizer_options(optimizer, {"fused": True})
+
+
+@pytest.mark.parametrize("version", ["2.8.0", "2.8.10+xpu"])
+def test_an_xpu_takes_only_its_own_build_of_ipex(monkeypatch, tmp_path, version):
+    name, xpu = "intel_extension_for_pytorch", Device(torch.device("xpu", 0))
+    write(tmp_path / f"{name}-{version}.dist-info/METADATA", f"Name: {name}\nVersion: {version}\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(torch, "__version__", "2.8.0+xpu")
+    assert ipex.wants_ipex(None, xpu) == version.endswith("xpu")
+    if version == "2.8.0":
+        with pytest.raises(UserError, match=r"==2\.8\.10\+xpu") as refusal:
+            ipex.wants_ipex(True, xpu)
+        assert "[ipex]" not in str(refusal.value) and ipex.wants_ipex(True, CPU)
+
+
 def test_the_cpu_keeps_plain_defaults():
     precision = choose_precision(CPU, None)
     assert precision.dtype == torch.float32 and not precision.optimizer_options(torch.optim.SGD, {})
@@ -176,6 +208,7 @@ def test_our_calls_fit_torchs_signatures(kind, _, monkeypatch):
     api.device_count.return_value, api.get_device_name.return_value = 2, "a GPU"
     monkeypatch.setattr(torch, "get_device_module", lambda _: api)
     monkeypatch.setattr(runtime, "_copy_stream", runtime._copy_stream.__wrapped__)  # uncached
+    monkeypatch.setattr(runtime, "_idle_stream", runtime._idle_stream.__wrapped__)
     monkeypatch.setattr(torch.distributed, "is_xccl_available", lambda: True)
 
     device = select_device(kind, local_rank=1, local_size=2)
@@ -187,6 +220,7 @@ def test_our_calls_fit_torchs_signatures(kind, _, monkeypatch):
     api.manual_seed.assert_called_once_with(7)
     device.upload(mock.create_autospec(torch.Tensor, instance=True))
     stream.wait_stream.assert_called_once()
+    device.allocate_apart(lambda: [mock.create_autospec(torch.Tensor, instance=True)])
     device.synchronize()
     assert choose_precision(device, None).dtype == torch.bfloat16
     assert torch.amp.is_autocast_available(kind)
