@@ -20,6 +20,7 @@ setup-ipex: .conda-ipex/.installed
 .conda/.installed .conda-ipex/.installed: %/.installed: %/.created $(PROJECT)
 	$*/bin/python -m pip install --quiet --no-build-isolation --no-warn-conflicts \
 		--root-user-action=ignore --constraint $< --editable '.[$(EXTRAS)]'
+	@$*/bin/python -m classifiers.device.hardware
 	touch $@
 
 demo: setup

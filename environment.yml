@@ -5,7 +5,7 @@ channels:
 dependencies:
   - python=3.12
   - detectron2
-  - pytorch
+  - pytorch>=2.8
   - torchvision
   - fvcore
   - omegaconf

@@ -35,7 +35,8 @@ def create_with_rattler(prefix: Path, specs: list[str]) -> None:
         import rattler
 
         async def create() -> None:
-            machine = rattler.VirtualPackage.detect()
+            overrides = rattler.VirtualPackageOverrides.from_env()  # such as CONDA_OVERRIDE_CUDA
+            machine = rattler.VirtualPackage.detect(overrides)
             records = await rattler.solve([CHANNEL], specs, virtual_packages=machine)
             await rattler.install(records, prefix, show_progress=sys.stderr.isatty())
 

@@ -103,3 +103,8 @@ def _cause_and_fix(vendor: _Vendor, build: str) -> str:
         if name in os.environ:
             return f"{name}={os.environ[name]!r} may be the cause: correct it, or unset it."
     return f"The driver may be too old for this build: update it, or install another, {route}."
+
+
+if __name__ == "__main__":  # the end of `make setup`
+    for problem in unusable_hardware():
+        print(f"warning: {problem}")

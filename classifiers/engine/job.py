@@ -20,6 +20,7 @@ from classifiers.config import TrainOptions, dump_config, load_config, read_opti
 from classifiers.config.nodes import walk
 from classifiers.device import CPU, Device, Precision, choose_precision, select_device
 from classifiers.device.distributed import join_job, on_main
+from classifiers.device.hardware import unusable_hardware
 from classifiers.device.ipex import wants_ipex
 from classifiers.engine.folder import ADVICE, RunFolder
 from classifiers.engine.launch import Rank
@@ -142,3 +143,7 @@ def _log_start(job: Job, rank: Rank) -> None:
         if job.options.device == "auto" and job.device == CPU:
             where[-1] += " (no accelerator was found)"
     logger.info(f"Device:     {', '.join(where)}")
+    if rank.local_rank == 0 and job.options.device != "cpu":
+        effect = " This job runs on the CPU, which is far slower." if job.device == CPU else ""
+        for problem in unusable_hardware():
+            logger.warning(problem + effect)

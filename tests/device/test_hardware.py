@@ -65,3 +65,10 @@ def test_a_variable_that_hides_the_gpus_is_named(machine, monkeypatch):
     machine(H100, build="cuda", driver="nvidiactl")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     assert "CUDA_VISIBLE_DEVICES=''" in unusable_hardware()[0]
+
+
+def test_training_warns_unless_the_cpu_was_asked_for(machine, run):
+    machine(H100)
+    output = run.train("train.max_iter=1", "train.device=auto").output
+    assert "1 NVIDIA GPU that PyTorch" in output and "runs on the CPU" in output
+    assert "NVIDIA" not in run.sibling("cpu").train("train.max_iter=1").output
