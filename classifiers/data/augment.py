@@ -4,6 +4,7 @@ The native pass makes the same draws in images/csrc/choose.c: change both togeth
 """
 
 import functools
+import math
 import random
 from collections.abc import Sequence
 from typing import Any
@@ -22,7 +23,11 @@ POLICY_OPERATIONS = (
     *("Identity", "ShearX", "ShearY", "TranslateX", "TranslateY", "Rotate", "Brightness", "Color"),
     *("Contrast", "Sharpness", "Posterize", "Solarize", "AutoContrast", "Equalize"),
 )
-OPERATIONS = (*POLICY_OPERATIONS, "FlipVertical")
+_MOVES = POLICY_OPERATIONS[1:6]
+OPERATIONS = (
+    *(*POLICY_OPERATIONS, "FlipVertical", "Invert", "SolarizeAdd"),
+    *(f"{name}OnMean" for name in _MOVES),  # as timm's: ImageNet's mean colour fills the gaps
+)
 
 
 def apply_operations(image: torch.Tensor, operations: Sequence[tuple[str, float]]) -> torch.Tensor:
@@ -55,9 +60,8 @@ class Policy:
     """
 
     def __init__(self, name: str, num_ops: int, magnitude: int) -> None:
-        require(
-            name in ("trivial", "rand"), f"augment must be trivial, rand or null, not {name!r}."
-        )
+        known = name in ("trivial", "rand")
+        require(known, f"augment must be trivial, rand, timm or null, not {name!r}.")
         require(0 <= magnitude < BINS, f"magnitude must be from 0 to 30, not {magnitude}.")
         self.name = name
         self.num_ops = 1 if name == "trivial" else num_ops
@@ -74,6 +78,44 @@ class Policy:
 
     def __call__(self, image: torch.Tensor, rng: random.Random) -> torch.Tensor:
         return apply_operations(image, self.draw(image.shape[-2], image.shape[-1], rng))
+
+
+class TimmPolicy(Policy):
+    """timm's RandAugment, `rand-mM-nN-mstd0.5-inc1`, with bilinear interpolation."""
+
+    magnitude: int
+
+    def __init__(self, num_ops: int, magnitude: int) -> None:
+        require(0 <= magnitude <= 10, f"timm's magnitude must be from 0 to 10, not {magnitude}.")
+        self.name, self.num_ops, self.magnitude = "timm", num_ops, magnitude
+
+    def draw(self, height: int, width: int, rng: random.Random) -> list[tuple[str, float]]:
+        chosen = []
+        for _ in range(self.num_ops):
+            if rng.random() < 0.5:
+                radius = math.sqrt(-2 * math.log(1 - rng.random()))
+                magnitude = self.magnitude + 0.5 * radius * math.cos(math.tau * rng.random())
+                level, sign = min(max(magnitude / 10, 0), 1), rng.choice((1, -1))
+                chosen.append(rng.choice(timm_choices(level, sign, height, width)))
+        return chosen
+
+
+def timm_choices(level: float, sign: int, height: int, width: int) -> list[tuple[str, float]]:
+    """timm's operations, each with its amount at a `level` from 0 to 1."""
+    signed, inverted = sign * level, int(level * 256)
+    moves = zip(_MOVES, (0.3, 0.3, 0.45 * width, 0.45 * height, 30))
+    return [
+        *((f"{name}OnMean", signed * most) for name, most in moves),
+        *((name, signed * 0.9) for name in ("Brightness", "Color", "Contrast", "Sharpness")),
+        ("Posterize", 4 - int(level * 4)),
+        ("Solarize", (255.5 - inverted) / 255) if inverted else ("Identity", 0),
+        ("SolarizeAdd", int(level * 110)),
+        *((name, 0) for name in ("AutoContrast", "Equalize", "Invert")),
+    ]
+
+
+def policy_named(name: str, num_ops: int, magnitude: int) -> Policy:
+    return TimmPolicy(num_ops, magnitude) if name == "timm" else Policy(name, num_ops, magnitude)
 
 
 @functools.lru_cache(64)

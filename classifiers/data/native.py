@@ -30,7 +30,7 @@ class _Settings(ctypes.Structure):
 
     _fields_ = (
         *_fields(c_int64, "training cubic oversampling pad squash resize_height resize_width"),
-        *_fields(c_int64, "attempts shift num_ops magnitude"),
+        *_fields(c_int64, "attempts shift num_ops magnitude timm"),
         ("flip", c_double),
         *_fields(c_double * 2, "scale ratio log_ratio"),
         *_fields(c_double, "vertical_flip rotation color_jitter"),
@@ -90,11 +90,13 @@ def _settings(transform: Transform, height: int, width: int) -> _Settings | None
         settings.shift, settings.vertical_flip = transform.shift, transform.vertical_flip
         settings.rotation, settings.color_jitter = transform.rotation, transform.color_jitter
         if policy := transform.policy:
-            if type(policy) is not augment.Policy:
+            if type(policy) not in (augment.Policy, augment.TimmPolicy):
                 return None
             settings.num_ops = policy.num_ops
             settings.magnitude = -1 if policy.magnitude is None else policy.magnitude
-            settings.amounts, settings.is_signed = _choices(policy.name, height, width)
+            settings.timm = policy.name == "timm"
+            if not settings.timm:
+                settings.amounts, settings.is_signed = _choices(policy.name, height, width)
     return settings
 
 

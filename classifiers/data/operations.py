@@ -4,19 +4,32 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from PIL import Image
 from torchvision.transforms import InterpolationMode
 from torchvision.transforms.v2 import functional as F
 
 _BILINEAR = InterpolationMode.BILINEAR
+_MEAN = [124, 116, 104]
 
 
-def _shear(image: Any, x: float, y: float) -> Any:
+def _shear(image: Any, x: float, y: float, fill: Any = 0) -> Any:
     degrees = [math.degrees(math.atan(slope)) for slope in (x, y)]
-    return F.affine(image, 0.0, [0, 0], 1.0, degrees, _BILINEAR, center=[0, 0])
+    return F.affine(image, 0.0, [0, 0], 1.0, degrees, _BILINEAR, fill, center=[0, 0])
 
 
 def _translate(image: Any, x: float, y: float) -> Any:
     return F.affine(image, 0.0, [int(x), int(y)], 1.0, [0.0, 0.0], _BILINEAR)
+
+
+def _slide(image: Any, x: float, y: float) -> Any:
+    return F.affine(image, 0.0, [x, y], 1.0, [0.0, 0.0], _BILINEAR, _MEAN, center=[0, 0])
+
+
+def _lift_shadows(image: Any, levels: float) -> Any:
+    add = min(max(int(levels), 0), 128)
+    if isinstance(image, Image.Image):
+        return image.point(lambda value: value + add * (value < 128))
+    return image.where(image >= 128, image + add)
 
 
 # Each takes a Pillow image or a tensor, and an amount.
@@ -36,4 +49,11 @@ BY_NAME: dict[str, Callable[[Any, float], Any]] = {
     "AutoContrast": lambda image, _: F.autocontrast(image),
     "Equalize": lambda image, _: F.equalize(image),
     "FlipVertical": lambda image, _: F.vertical_flip(image),
+    "Invert": lambda image, _: F.invert(image),
+    "SolarizeAdd": _lift_shadows,
+    "ShearXOnMean": lambda image, slope: _shear(image, slope, 0, _MEAN),
+    "ShearYOnMean": lambda image, slope: _shear(image, 0, slope, _MEAN),
+    "TranslateXOnMean": lambda image, pixels: _slide(image, pixels, 0),
+    "TranslateYOnMean": lambda image, pixels: _slide(image, 0, pixels),
+    "RotateOnMean": lambda image, degrees: F.rotate(image, degrees, _BILINEAR, fill=_MEAN),
 }

@@ -105,7 +105,7 @@ class TrainTransform(Transform):
         flip: probability of mirroring.
         shift: largest random translation, in output pixels.
         augment: `trivial` for TrivialAugmentWide, or `rand` for RandAugment with `num_ops`
-            operations of `magnitude` (0 to 30).
+            operations of `magnitude` (0 to 30), or `timm` for timm's RandAugment (0 to 10).
         start_size: progressive resizing. The size grows from this to `size` in four equal stages.
             One number is the short side.
         vertical_flip: probability of turning upside down.
@@ -149,7 +149,7 @@ class TrainTransform(Transform):
         self.ratio = tuple(bound * (width / height) for bound in ratio)
         self.attempts, self.flip, self.shift = attempts, flip, shift
         self.vertical_flip, self.rotation, self.color_jitter = vertical_flip, rotation, color_jitter
-        self.policy = augmentation.Policy(augment, num_ops, magnitude) if augment else None
+        self.policy = augmentation.policy_named(augment, num_ops, magnitude) if augment else None
         self.augments = bool(self.policy or shift or vertical_flip or rotation or color_jitter)
         self.log_ratio = math.log(self.ratio[0]), math.log(self.ratio[1])
 

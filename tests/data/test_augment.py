@@ -1,3 +1,4 @@
+import itertools
 import random
 from collections import Counter
 
@@ -6,10 +7,19 @@ import pytest
 import torch
 from PIL import Image
 from scipy.stats import ks_2samp
+from timm.data import rand_augment_transform
 from torchvision.transforms import v2
 
 from classifiers.data import TrainTransform
-from classifiers.data.augment import OPERATIONS, Policy, apply_operations, choices, shift
+from classifiers.data.augment import (
+    OPERATIONS,
+    Policy,
+    TimmPolicy,
+    apply_operations,
+    choices,
+    shift,
+    timm_choices,
+)
 from classifiers.data.images import render
 from classifiers.data.operations import BY_NAME
 from tests.helpers import photo
@@ -64,6 +74,8 @@ def test_the_kernels_operations_are_pillows_to_the_bit(code, name):
         for operation, values, signed in choices(policy, 90, 90):
             if operation == name:
                 amounts |= {*values, *(-value for value in values if signed)}
+    for level, sign in itertools.product(np.linspace(0, 1, 12).tolist(), (1, -1)):
+        amounts |= {value for known, value in timm_choices(level, sign, 90, 90) if known == name}
     if name == "Rotate":
         amounts |= {180, -180, 270, 360, 1e-9, *rng.uniform(-400, 400, 30).tolist()}
     for amount in sorted(amounts) * (2 if len(amounts) > 1 else 60):
@@ -77,6 +89,47 @@ def test_the_kernels_operations_are_pillows_to_the_bit(code, name):
             ours = pixels.transpose(2, 0, 1).copy()
             render.kernel.operate(ours, code, amount, simd)
             assert np.array_equal(ours.transpose(1, 2, 0), expected), (amount, pixels.shape, simd)
+
+
+def timms(config):
+    return rand_augment_transform(config, dict(img_mean=(124, 116, 104), interpolation=2))
+
+
+@pytest.mark.parametrize("magnitude", [0, 1.3, 5.77, 6.41, 10])
+def test_timms_operations_are_ours(magnitude):
+    image = photo(45, 31)
+    pixels = v2.functional.pil_to_tensor(image)
+    ours = [
+        apply_operations(pixels, [choice]).permute(1, 2, 0).numpy()
+        for sign in (1, -1)
+        for choice in timm_choices(magnitude / 10, sign, 31, 45)
+    ]
+    operations = timms("rand-p1-inc1").ops
+    assert len(ours) == 2 * len(operations)
+    for operation in operations * 6:
+        operation.magnitude = magnitude
+        expected = np.asarray(operation(image), int)  # an amount's last bit may differ
+        assert min(np.abs(expected - result).max() for result in ours) <= 1, operation
+
+
+def test_timms_policy_changes_images_as_much_and_as_often():
+    random.seed(0), np.random.seed(0)
+    image, reference = photo(24, 24), timms("rand-m6-mstd0.5-inc1")
+    pixels = v2.functional.pil_to_tensor(image)
+    ours = [TimmPolicy(2, 6)(pixels, random.Random(seed)) for seed in range(2000)]
+    expected = [v2.functional.pil_to_tensor(reference(image)) for _ in range(2000)]
+    changes = [[(x.float() - pixels).abs().mean().item() for x in xs] for xs in (ours, expected)]
+    assert ks_2samp(*changes).pvalue > 0.001
+    draws = TimmPolicy(30_000, 6).draw(24, 24, random.Random(0))
+    magnitudes = [abs(degrees) / 3 for name, degrees in draws if name == "RotateOnMean"]
+    assert (np.mean(magnitudes), np.std(magnitudes)) == pytest.approx((6, 0.5), abs=0.05)
+
+
+def test_timms_operations_on_a_devices_tensors_are_close():
+    pixels = v2.functional.pil_to_tensor(photo(64, 48))
+    for name, amount in timm_choices(0.63, -1, 48, 64):
+        expected = apply_operations(pixels, [(name, amount)]).float()
+        assert (BY_NAME[name](pixels, amount) - expected).abs().mean() < 1.5, name
 
 
 def test_without_the_kernel_the_pixels_are_the_same(monkeypatch):

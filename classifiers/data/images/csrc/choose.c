@@ -48,6 +48,29 @@ Planes window(const Settings *s, int width, int height, Planes out) {
     return (Planes){out.data, fmax(rint(height * factor), 1), fmax(rint(width * factor), 1)};
 }
 
+/* One of the `num_ops` of TimmPolicy. */
+static int timm_operation(const Settings *s, Planes image, Random *rng) {
+    if (random_unit(rng) >= 0.5) return 1;
+    double radius = sqrt(-2 * log(1 - random_unit(rng)));
+    double magnitude = s->magnitude + 0.5 * radius * cos(6.283185307179586 * random_unit(rng));
+    double level = fmin(fmax(magnitude / 10, 0), 1), by = random_below(rng, 2) ? -level : level;
+    int inverted = level * 256;
+    const struct {
+        int operation;
+        double amount;
+    } choices[] = {
+        {SHEAR_X_ON_MEAN, by * 0.3}, {SHEAR_Y_ON_MEAN, by * 0.3},
+        {TRANSLATE_X_ON_MEAN, by * (0.45 * image.width)},
+        {TRANSLATE_Y_ON_MEAN, by * (0.45 * image.height)}, {ROTATE_ON_MEAN, by * 30},
+        {BRIGHTNESS, by * 0.9}, {COLOR, by * 0.9}, {CONTRAST, by * 0.9}, {SHARPNESS, by * 0.9},
+        {POSTERIZE, 4 - (int)(level * 4)},
+        {inverted ? SOLARIZE : IDENTITY, (255.5 - inverted) / 255},
+        {SOLARIZE_ADD, (int)(level * 110)}, {AUTO_CONTRAST, 0}, {EQUALIZE, 0}, {INVERT, 0},
+    };
+    int chosen = random_below(rng, sizeof choices / sizeof *choices);
+    return operate(image, choices[chosen].operation, choices[chosen].amount, 1);
+}
+
 int augment(const Settings *s, Planes image, Random *rng) {
     int ok = 1;
     if (s->shift) {
@@ -55,7 +78,8 @@ int augment(const Settings *s, Planes image, Random *rng) {
         int left = random_below(rng, 2 * limit + 1), top = random_below(rng, 2 * limit + 1);
         ok &= shift(image, limit - left, limit - top);
     }
-    for (int64_t n = 0; n < s->num_ops; n++) {
+    for (int64_t n = 0; s->timm && n < s->num_ops; n++) ok &= timm_operation(s, image, rng);
+    for (int64_t n = 0; !s->timm && n < s->num_ops; n++) {
         int operation = random_below(rng, POLICY_OPERATIONS);
         int bin = s->magnitude < 0 ? random_below(rng, BINS) : s->magnitude;
         double amount = s->amounts[operation][bin];

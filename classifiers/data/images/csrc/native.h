@@ -55,10 +55,12 @@ int resample(const Pixels *src, const double box[4], Planes dst, int flip, int c
 /* operations.c and warp.c. The order is that of OPERATIONS in augment.py. */
 enum {
     IDENTITY, SHEAR_X, SHEAR_Y, TRANSLATE_X, TRANSLATE_Y, ROTATE, BRIGHTNESS, COLOR, CONTRAST,
-    SHARPNESS, POSTERIZE, SOLARIZE, AUTO_CONTRAST, EQUALIZE, FLIP_VERTICAL, OPERATIONS
+    SHARPNESS, POSTERIZE, SOLARIZE, AUTO_CONTRAST, EQUALIZE, FLIP_VERTICAL, INVERT, SOLARIZE_ADD,
+    SHEAR_X_ON_MEAN, SHEAR_Y_ON_MEAN, TRANSLATE_X_ON_MEAN, TRANSLATE_Y_ON_MEAN, ROTATE_ON_MEAN,
+    OPERATIONS
 };
 int operate(Planes image, int operation, double amount, int simd);
-int warp(Planes image, int operation, double amount, int simd);
+int warp(Planes image, int operation, double amount, const uint8_t fill[3], int simd);
 void translate(Planes image, double right, double down);
 void flip_vertical(Planes image);
 int shift(Planes image, int right, int down);
@@ -78,7 +80,7 @@ enum { POLICY_OPERATIONS = FLIP_VERTICAL, BINS = 31 };
 typedef struct {
     int64_t training, cubic, oversampling, pad;
     int64_t squash, resize_height, resize_width;
-    int64_t attempts, shift, num_ops, magnitude; /* a magnitude below 0 is drawn */
+    int64_t attempts, shift, num_ops, magnitude, timm; /* a magnitude below 0 is drawn */
     double flip, scale[2], ratio[2], log_ratio[2], vertical_flip, rotation, color_jitter;
     double amounts[POLICY_OPERATIONS][BINS];
     int64_t is_signed[POLICY_OPERATIONS];

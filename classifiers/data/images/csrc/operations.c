@@ -107,6 +107,14 @@ INLINE void adjust(Planes image, int operation, double amount, uint8_t *spare) {
         for (size_t i = 0; i < count; i++) data[i] = data[i] < threshold ? data[i] : 255 - data[i];
         break;
     }
+    case INVERT:
+        for (size_t i = 0; i < count; i++) data[i] = 255 - data[i];
+        break;
+    case SOLARIZE_ADD: {
+        uint8_t add = fmax(fmin(amount, 128), 0);
+        for (size_t i = 0; i < count; i++) data[i] += data[i] < 128 ? add : 0;
+        break;
+    }
     case AUTO_CONTRAST:
         for (int c = 0; c < 3; c++) stretch(data + c * plane, plane);
         break;
@@ -119,12 +127,15 @@ VECTORISED(adjust, (Planes image, int operation, double amount, uint8_t *spare),
            (image, operation, amount, spare))
 
 int operate(Planes image, int operation, double amount, int simd) {
+    static const uint8_t black[3] = {0}, mean[3] = {124, 116, 104};
     uint8_t *spare = NULL;
     if (!isfinite(amount)) return 0;
+    if (operation >= SHEAR_X_ON_MEAN)
+        return warp(image, operation - SHEAR_X_ON_MEAN + SHEAR_X, amount, mean, simd);
     switch (operation) {
     case SHEAR_X:
     case SHEAR_Y:
-    case ROTATE: return warp(image, operation, amount, simd);
+    case ROTATE: return warp(image, operation, amount, black, simd);
     case TRANSLATE_X: translate(image, amount, 0); return 1;
     case TRANSLATE_Y: translate(image, 0, amount); return 1;
     case FLIP_VERTICAL: flip_vertical(image); return 1;

@@ -1,5 +1,5 @@
 /* The operations that move pixels, in place. Shears and rotations are Pillow's bilinear affine
- * transform, with black outside. Two in a row are not merged into one, which would change pixels. */
+ * transform, with `fill` outside. Two in a row are not merged into one, which would change pixels. */
 #include <stdio.h>
 
 #include "native.h"
@@ -65,9 +65,9 @@ INLINE void sample(Planes image, const uint32_t *padded, const double m[6], int 
     }
 }
 
-INLINE void transform(Planes image, uint32_t *padded, const double m[6]) {
+INLINE void transform(Planes image, uint32_t *padded, const double m[6], const uint8_t *fill) {
     interleave(padded, image.data, image.height, image.width);
-    memset(image.data, 0, 3 * area(image));
+    for (int c = 0; c < 3; c++) memset(image.data + c * area(image), fill[c], area(image));
     for (int y = 0; y < image.height; y++) {
         /* Each coordinate only rises or only falls along a row, so the inside is one stretch. */
         int from = 0, to = image.width;
@@ -76,7 +76,8 @@ INLINE void transform(Planes image, uint32_t *padded, const double m[6]) {
         for (; from < to; from += RUN) sample(image, padded, m, from, y, MIN(to - from, RUN));
     }
 }
-VECTORISED(transform, (Planes image, uint32_t *padded, const double m[6]), (image, padded, m))
+VECTORISED(transform, (Planes image, uint32_t *padded, const double m[6], const uint8_t *fill),
+           (image, padded, m, fill))
 
 /* Python's round(value, 15), for a value from -1 to 1. */
 static double rounded(double value) {
@@ -85,7 +86,7 @@ static double rounded(double value) {
     return strtod(text, NULL);
 }
 
-int warp(Planes image, int operation, double amount, int simd) {
+int warp(Planes image, int operation, double amount, const uint8_t fill[3], int simd) {
     double m[6] = {1, 0, 0, 0, 1, 0}; /* from a place in the result to its place in the image */
     if (!amount) return 1;
     if (operation == ROTATE) { /* as Image.rotate makes it */
@@ -93,13 +94,15 @@ int warp(Planes image, int operation, double amount, int simd) {
         double angle = -((degrees < 0 ? degrees + 360 : degrees) * (PI / 180));
         m[0] = m[4] = rounded(cos(angle)), m[1] = rounded(sin(angle)), m[3] = -m[1];
         m[2] = m[0] * -x + m[1] * -y + x, m[5] = m[3] * -x + m[4] * -y + y;
+    } else if (operation == TRANSLATE_X || operation == TRANSLATE_Y) {
+        m[operation == TRANSLATE_X ? 2 : 5] = -amount;
     } else { /* as torchvision does, by way of degrees */
         double angle = atan(amount) * (180 / PI) * (PI / 180);
         if (operation == SHEAR_X) m[1] = tan(angle);
         else m[3] = sin(angle) / cos(angle);
     }
     uint32_t *padded = scratch(FOR_COPY, (size_t)4 * (image.height + 2) * (image.width + 2));
-    if (padded) FASTEST(transform, simd)(image, padded, m);
+    if (padded) FASTEST(transform, simd)(image, padded, m, fill);
     return padded != NULL;
 }
 
