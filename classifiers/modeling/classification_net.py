@@ -78,6 +78,8 @@ class ClassificationNet(nn.Module):
         head: the name of the layer that gives the logits. By default, the one that runs last.
         image_size: a size that the network takes, to find that layer with.
         task: the kind of label.
+        mix_targets: with mixup or cutmix, `loss` gets the mixed targets, N x classes. Otherwise its
+            values for the two labels are mixed, which is the same only if it is linear in them.
     """
 
     class_weights: torch.Tensor | None
@@ -100,6 +102,7 @@ class ClassificationNet(nn.Module):
         head: str | None = None,
         image_size: GivenSize | None = None,
         task: str = SINGLE_LABEL,
+        mix_targets: bool = False,
     ) -> None:
         super().__init__()
         for name, value in (("label_smoothing", label_smoothing), ("erasing", erasing)):
@@ -112,7 +115,7 @@ class ClassificationNet(nn.Module):
         )
         self.model, self.normalize = model, Normalize(mean, std)
         self.label_smoothing, self.erasing = label_smoothing, erasing
-        self.mixup, self.cutmix = mixup, cutmix
+        self.mixup, self.cutmix, self.mix_targets = mixup, cutmix, mix_targets
         self.freeze_backbone, self.freeze_batch_norm = freeze_backbone, freeze_batch_norm
         weights = None if class_weights is None else torch.tensor(list(class_weights)).float()
         require(
@@ -189,8 +192,9 @@ class ClassificationNet(nn.Module):
     def _mean_loss(
         self, logits: torch.Tensor, targets: torch.Tensor, blend: Blend | None
     ) -> torch.Tensor:
+        if blend and (self.custom_loss is None or self.mix_targets):
+            targets, blend = blend(self._task.soft(targets, logits)), None
         if self.custom_loss is None:
-            targets = blend(self._task.soft(targets, logits)) if blend else targets
             # A weighted mean would divide by the batch's own weights, and so change with its split.
             return self._task.losses(
                 logits, targets, self.class_weights, self.label_smoothing

@@ -2,6 +2,6 @@
 
 from classifiers.solver.ema import MovingAverage
 from classifiers.solver.parameters import parameter_groups
-from classifiers.solver.schedules import with_warmup
+from classifiers.solver.schedules import cosine_by_epoch, with_warmup
 
-__all__ = ["MovingAverage", "parameter_groups", "with_warmup"]
+__all__ = ["MovingAverage", "cosine_by_epoch", "parameter_groups", "with_warmup"]
