@@ -73,6 +73,7 @@ class TrainOptions:
     # New keys go last, so that positional arguments keep their meaning.
     lower_is_better: bool | None = None
     fold_batch_norm: bool | None = None
+    gradient_checkpointing: bool = False
 
 
 def default_train() -> DictConfig:

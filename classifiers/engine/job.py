@@ -24,6 +24,7 @@ from classifiers.device.hardware import unusable_hardware
 from classifiers.device.ipex import wants_ipex
 from classifiers.engine.folder import ADVICE, RunFolder
 from classifiers.engine.launch import Rank
+from classifiers.engine.memory import SMALLER, out_of_memory
 from classifiers.engine.signals import StopRequest, guard_forked_workers
 from classifiers.errors import UserError
 from classifiers.files import explain_write_errors
@@ -108,11 +109,8 @@ def open_job(
 def _explain_batch_errors() -> Iterator[None]:
     try:
         yield
-    except torch.OutOfMemoryError as error:
-        raise UserError(
-            f"The device is out of memory: {str(error).partition('. GPU')[0]}. Set "
-            "train.accumulate=2 or more to split the batch, or lower dataloader.test.batch_size."
-        ) from error
+    except torch.OutOfMemoryError as error:  # memory.py has taken those of the steps
+        raise out_of_memory(error, f"That was outside the network's step. {SMALLER}") from error
     except ValueError as error:
         if "more than 1 value per channel" not in str(error):
             raise

@@ -12,11 +12,11 @@ from classifiers.device import ipex
 from classifiers.device.distributed import on_main
 from classifiers.engine.folder import RunFolder
 from classifiers.engine.job import Job
+from classifiers.engine.memory import AdvisingTester
 from classifiers.engine.resolve import resolve_evaluation
 from classifiers.engine.resume import latest_checkpoint
 from classifiers.engine.signals import handling
 from classifiers.errors import require
-from classifiers.evaluation.tester import Tester
 from classifiers.modeling.build import build_model, check_model
 from classifiers.modeling.tuning import uses_channels_last
 from classifiers.modeling.weights import load_weights, network_of
@@ -68,7 +68,8 @@ def do_test(
         )
     evaluator = cfg.dataloader.evaluator
     with handling(job.stop):
-        tester = Tester(test, evaluator, card, folder.path, job.test_precision, job.stop.received)
+        scoring = folder.path, job.test_precision, job.stop.received
+        tester = AdvisingTester(test, evaluator, card, *scoring)
         results = tester.score(*models)
         on_main(lambda: folder.begin_scoring(job.config_text))
         on_main(lambda: tester.write(results | notes))

@@ -21,11 +21,12 @@ from classifiers.device.distributed import (
 )
 from classifiers.engine import hooks, resume
 from classifiers.engine.job import Job
+from classifiers.engine.memory import AdvisingTester, advising
 from classifiers.engine.resolve import Resolved, resolve
 from classifiers.engine.signals import handling
 from classifiers.engine.trainer import Trainer
-from classifiers.evaluation.tester import Tester
 from classifiers.modeling.build import build_model, check_model
+from classifiers.modeling.recomputing import checkpoint_gradients
 from classifiers.modeling.tuning import fold_batch_norm, uses_channels_last
 from classifiers.modeling.weights import has_statistics, load_weights, network_of
 from classifiers.sizes import in_words
@@ -68,7 +69,8 @@ def do_train(job: Job, should_resume: bool = False, overwrite: bool = False) -> 
     tester, evaluation, eval_period = None, None, options.eval_period if test else 0
     if test:
         evaluator = cfg.dataloader.evaluator
-        tester = Tester(test, evaluator, card, folder.path, job.test_precision, job.stop.received)
+        scoring = folder.path, job.test_precision, job.stop.received
+        tester = AdvisingTester(test, evaluator, card, *scoring)
         ranking = cfg.train.best_metric, options.patience, options.lower_is_better
         evaluation = hooks.Evaluation(tester, checkpoints, eval_period, *ranking)
     trainer.register_hooks(
@@ -92,7 +94,7 @@ def do_train(job: Job, should_resume: bool = False, overwrite: bool = False) -> 
         start = resume.load(saved, trainer, store, length.max_iter, evaluation)
     saved = weights = None  # they take as much memory as the model and the optimizer
     if start:
-        with handling(job.stop):
+        with advising(trainer, options.gradient_checkpointing), handling(job.stop):
             if start.iteration:
                 logged = start.iteration - start.repeat_hooks
                 on_main(lambda: folder.rewind(job.config_text, logged))
@@ -127,6 +129,8 @@ def build_trainer(
         load_weights(average.model, saved.ema, "the EMA weights")
     if use_ipex:
         model, optimizer = ipex.optimize_for_training(model, optimizer, precision)
+    if options.gradient_checkpointing:
+        checkpoint_gradients(model)
     if options.compile:
         device.compile(network_of(model))
     elif not use_ipex:

@@ -47,6 +47,7 @@ class Trainer(TrainerBase):
 
     Attributes:
         net: the model without its DDP wrapper.
+        batch: that of the step in progress, or of the one that failed.
     """
 
     max_iter: int
@@ -67,6 +68,7 @@ class Trainer(TrainerBase):
         self.precision, self.grad_scaler, self.seed = precision, precision.scaler(), seed
         self.accumulate, self.clip_grad_norm = accumulate, clip_grad_norm
         self.split = Split(data_loader)
+        self.batch: Any = None
         self._repeat_hooks = False
         self.lr, self.meter = 0.0, Meter()
         self._batches: Iterator[Any] = iter(())
@@ -126,7 +128,7 @@ class Trainer(TrainerBase):
         seed = scramble(self.seed, _STEP_STREAM, self.iter, comm.get_rank())
         self.precision.device.seed(int(seed[0]))
         start = time.perf_counter()
-        data = next(self._batches)
+        data = self.batch = next(self._batches)
         self.meter.data_seconds += time.perf_counter() - start
 
         self.optimizer.zero_grad()
@@ -152,6 +154,7 @@ class Trainer(TrainerBase):
         self.grad_scaler.update()
         self.lr = float(max(group["lr"] for group in self.optimizer.param_groups))
         self._unchecked.append(totals)
+        self.batch = None
         self.meter.steps += 1
         self.meter.images += batch_size_of(data) * comm.get_world_size()
         self.meter.seconds += time.perf_counter() - start
@@ -229,12 +232,16 @@ def batch_size_of(data: Any) -> int:
     return len(items[0]) if torch.is_tensor(items[0]) and items[0].dim() else len(items)
 
 
+def is_pair(data: Any) -> bool:
+    return isinstance(data, list | tuple) and all(map(torch.is_tensor, data))
+
+
 def _split(data: Any, count: int) -> list[tuple[Any, float]]:
     """Up to `count` parts of a batch, each with its share of the images."""
     if count == 1:
         return [(data, 1.0)]
     require(
-        isinstance(data, list | tuple) and all(map(torch.is_tensor, data)),
+        is_pair(data),
         "train.accumulate needs batches that are (images, labels) pairs of tensors.",
     )
     batch, size = data if isinstance(data, Batch) else Batch(data), len(data[0])

@@ -87,6 +87,10 @@ class Provider:
         exemptions: Any = getattr(network, "no_weight_decay", set)
         return set(exemptions())
 
+    def checkpoint_gradients(self, network: nn.Module) -> bool:
+        """Turns gradient checkpointing on, and says whether the network has it."""
+        return False
+
     def resample(self, network: nn.Module, weights: Weights) -> Weights:
         """`weights`, with position embeddings for the network's own image size."""
         return weights

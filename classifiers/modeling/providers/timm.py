@@ -90,6 +90,13 @@ class TimmProvider(Provider):
         maps = maps[0] if getattr(network, "aux_logits", False) else maps
         return network.forward_head(maps, pre_logits=True).flatten(1)
 
+    def checkpoint_gradients(self, network: Any) -> bool:
+        try:
+            network.set_grad_checkpointing(True)
+        except (AssertionError, AttributeError):  # how a family says that it has none
+            return False
+        return True
+
     def resample(self, network: nn.Module, weights: Weights) -> Weights:
         """Each family's module has the function that timm itself loads weights through."""
         convert = getattr(inspect.getmodule(network), "checkpoint_filter_fn", None)

@@ -1,9 +1,11 @@
 """torchvision's networks: `resnet50`. torchvision is imported on use, which takes seconds."""
 
+import functools
 import inspect
 from typing import Any
 
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 from classifiers.checkpoint import Preprocessing
 from classifiers.checkpoint.contents import Weights
@@ -14,6 +16,11 @@ from classifiers.sizes import GivenSize
 
 # Their weights take inputs from -1 to 1, which torchvision converts to inside them.
 _INCEPTIONS = ("googlenet", "inception_v3")
+# These leave their input as it is, so they can run again from it.
+_BLOCKS = (
+    *("BasicBlock", "Bottleneck", "ResBottleneckBlock", "CNBlock", "MBConv", "FusedMBConv"),
+    *("InvertedResidual", "EncoderBlock", "SwinTransformerBlock", "SwinTransformerBlockV2"),
+)
 
 
 class TorchvisionProvider(Provider):
@@ -80,6 +87,12 @@ class TorchvisionProvider(Provider):
 
     def no_decay(self, network: nn.Module) -> set[str]:
         return {"class_token", "*.pos_embedding", "*.relative_position_bias_table"}
+
+    def checkpoint_gradients(self, network: nn.Module) -> bool:
+        blocks = [block for block in network.modules() if type(block).__name__ in _BLOCKS]
+        for block in blocks:
+            block.forward = functools.partial(checkpoint, block.forward, use_reentrant=False)
+        return bool(blocks)
 
     def resample(self, network: nn.Module, weights: Weights) -> Weights:
         from torchvision.models.vision_transformer import VisionTransformer, interpolate_embeddings
