@@ -7,7 +7,7 @@ leaves goes through `Transform.draw`, which gives the same pixels and names what
 import ctypes
 import functools
 from collections.abc import Callable, Iterable
-from ctypes import c_double, c_int64
+from ctypes import c_double, c_int32, c_int64
 
 import numpy as np
 
@@ -30,7 +30,9 @@ class _Settings(ctypes.Structure):
 
     _fields_ = (
         *_fields(c_int64, "training cubic oversampling pad squash resize_height resize_width"),
-        *_fields(c_int64, "attempts shift num_ops magnitude timm"),
+        *_fields(c_int64, "attempts shift"),
+        *_fields(c_int32, "num_ops timm"),
+        ("magnitude", c_int64),
         ("flip", c_double),
         *_fields(c_double * 2, "scale ratio log_ratio"),
         *_fields(c_double, "vertical_flip rotation color_jitter"),

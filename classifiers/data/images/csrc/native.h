@@ -80,7 +80,9 @@ enum { POLICY_OPERATIONS = FLIP_VERTICAL, BINS = 31 };
 typedef struct {
     int64_t training, cubic, oversampling, pad;
     int64_t squash, resize_height, resize_width;
-    int64_t attempts, shift, num_ops, magnitude, timm; /* a magnitude below 0 is drawn */
+    int64_t attempts, shift;
+    int32_t num_ops, timm; /* `timm` takes no `amounts` */
+    int64_t magnitude;     /* below 0, it is drawn */
     double flip, scale[2], ratio[2], log_ratio[2], vertical_flip, rotation, color_jitter;
     double amounts[POLICY_OPERATIONS][BINS];
     int64_t is_signed[POLICY_OPERATIONS];
