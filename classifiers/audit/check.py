@@ -48,7 +48,7 @@ class Audit:
         thumbnails = np.zeros((len(dataset), 3, SIDE, SIDE), np.uint8)
         examine = functools.partial(self._examine, thumbnails)
         results = map_in_threads(examine, len(dataset), workers)
-        progress = tqdm(results, "reading", len(dataset), leave=False, unit=" images")
+        progress = tqdm(results, "reading", len(dataset), leave=False, disable=None, unit=" images")
         self.reasons = {index: reason for index, reason in enumerate(progress) if reason}
 
         self.groups = group_duplicates(thumbnails, np.flatnonzero(self.sizes[:, 0]))

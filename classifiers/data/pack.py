@@ -82,7 +82,7 @@ def pack_dataset(
         with contextlib.closing(_Shards(staging, shard_bytes)) as shards:
             encoded = zip(order, map_in_threads(encode, len(order), workers))
             for index, (data, fault) in tqdm(
-                encoded, "packing", len(order), leave=False, unit=" images"
+                encoded, "packing", len(order), leave=False, disable=None, unit=" images"
             ):
                 name = os.fsdecode(catalog.name(row := dataset.rows.item(index)))
                 if fault:

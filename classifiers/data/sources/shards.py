@@ -90,7 +90,7 @@ def find_shards(
 
 
 def add_shards(builder: CatalogBuilder, shards: dict[str, int]) -> None:
-    for name, split in tqdm(shards.items(), "indexing shards", leave=False, delay=2):
+    for name, split in tqdm(shards.items(), "indexing shards", leave=False, disable=None, delay=2):
         builder.watch(file := os.path.join(builder.base, name))
         try:
             samples = _read_samples(file)
