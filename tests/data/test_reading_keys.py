@@ -78,6 +78,19 @@ def test_the_chosen_keys_give_the_same_catalog(layout, digits, tmp_path):
         (rows("1,0,0", "0,1,1", "0,0,0", header="file,null,a: b,007"), "null 007+a:_b "),
         (rows("[1 2]", "[2]", "[]", header="file,ids"), "1+2 2 "),
         (rows('"[0, 1, 1]"', '"[1, 0, 0]"', '"[0, 1, 0]"'), "1+2 0 1"),
+        (rows("[0. 1. 1.]", "[1. 0. 0.]", "[0. 0. 0.]"), "1+2 0 "),
+        (rows("[False  True]", '"[True, True]"', '"[np.True_, np.False_]"'), "1 0+1 0"),
+        (rows("\"[np.str_('x'), np.str_('y')]\"", "[np.str_('x')]", "None"), "x+y x "),
+        (rows("\"{'x', 'y'}\"", "{'x'}", "set()"), "x+y x "),
+        (listing("0 1 1", "1 0 0", "0 0 1", header="3\nx y z"), "y+z x z"),
+        pytest.param(
+            listing(
+                *(" ".join(str(float(n in (at, 1099))) for n in range(1100)) for at in range(3)),
+                header=" ".join(["path", *(f"c{n}" for n in range(1100))]),
+            ),
+            "c0+c1099 c1+c1099 c1099+c2",
+            id="long lines",
+        ),
         (rows("['x' 'y']", "['x']", '"[x, z]"'), "x+y x x+z"),
         (rows("[0-9]", "[10-19]", "[0-9]"), "[0-9] [10-19] [0-9]"),
         (
@@ -111,6 +124,18 @@ def test_what_needs_no_key(tmp_path, text, expected):
     "text, before, key, after",
     [
         (rows('"x,y"', "x", "y"), ["x,y", "x", "y"], "label_separator", ["x+y", "x", "y"]),
+        (
+            rows('"(1, 2)"', "(1)", "()"),
+            ["(1, 2)", "(1)", "()"],
+            "label_separator",
+            ["1+2", "1", ""],
+        ),
+        (
+            rows("x,1", "y,1", "x,0", header="path,label,train"),
+            list("xyx"),
+            "split_column",
+            list("xyx"),
+        ),
         (rows("x|y", "x", "z"), ["x|y", "x", "z"], "label_separator", ["x+y", "x", "z"]),
         (rows("x y", "x", "y"), ["x y", "x", "y"], "label_separator", ["x+y", "x", "y"]),
         (rows(*"xyx") + "im/a.jpg,y\n", list("xyyx"), "multi_label", ["x+y", "y", "x"]),
@@ -160,6 +185,29 @@ def test_the_key_that_is_named_settles_it(tmp_path, text, before, key, after):
 def test_a_faulty_first_row_is_named_and_is_no_header(tmp_path, text, message):
     with pytest.raises(UserError, match=re.escape(message)):
         read(make(tmp_path, f"{ABC} im/d.jpg", labels_csv=text))
+
+
+@pytest.mark.parametrize(
+    "titles, cells, expected",
+    [
+        ("is_train,is_val,is_test", "1,0,0 0,1,0 0,0,1", "train val test"),
+        ("is_test,is_valid", "0,0 0,1 1,0", "train val test"),
+        ("is_valid,is_train", "0,1 1,0 0,0", "train val val"),
+        ("is_train", "Y Y N", "train train val"),
+        ("is_test", "F T F", "train test train"),
+    ],
+)
+def test_every_column_that_marks_a_split_counts(tmp_path, titles, cells, expected):
+    text = rows(*(f"x,{cell}" for cell in cells.split()), header=f"path,label,{titles}")
+    found = contents(read(make(tmp_path, ABC, labels_csv=text)))
+    assert [split for _, split, _ in found] == expected.split()
+
+
+def test_what_is_passed_over_gets_a_notice(tmp_path):
+    root = make(tmp_path / "1", ABC, labels_csv=rows("x", "x,y", "y", header="path,tags"))
+    assert "follows the label is not used, in the lines 3" in notices(root, "label_column=tags")
+    root = make(tmp_path / "2", f"{ABC} im/a.png", labels_csv="id,label\nim/a,x\nim/b,y\n")
+    assert "means a.png, not a.jpg" in notices(root)
 
 
 def test_groups(tmp_path):

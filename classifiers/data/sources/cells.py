@@ -26,9 +26,12 @@ LABEL_TITLES = (
 NO_LABEL = re.compile(r"|n/a|nan|#n/a|#[a-z/0]+[!?]", re.IGNORECASE)
 NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?([eE][-+]?\d+)?")
 _FLAGS = {"true": True, "yes": True, "false": False, "no": False}
+_LETTERS = {"t": True, "y": True, "f": False, "n": False}
 _WHOLE_NUMBER = re.compile(r"-?\d+([.,]0+)?|\d[.,]\d+E\+0\d")
 _THOUSANDS = re.compile(r"-?[1-9]\d{0,2}[.,]000")
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+
+_NUMPY_SCALAR = re.compile(rf"\bnp\.(?:(True|False)_|\w+\(({_QUOTED}|[^()]+)\))")
 
 
 class NoLabels(UserError):
@@ -57,18 +60,24 @@ def as_flag(cell: str) -> bool | None:
     return _FLAGS.get(cell.lower())
 
 
+def as_mark(cell: str) -> bool | None:
+    """As `as_flag`, under a title such as `is_train`, where a letter is enough."""
+    return _LETTERS.get(cell.lower(), as_flag(cell))
+
+
 def is_quoted_list(cell: str) -> bool:
-    return cell.startswith(("['", '["', "('", '("', "{'")) and as_list(cell) is not None
+    return cell.startswith(("['", '["', "('", '("', "{'", "[np.")) and as_list(cell) is not None
 
 
 def as_list(cell: str) -> list[str] | None:
     """The items of a list as Python, NumPy or JSON writes it."""
     if cell[:1] + cell[-1:] not in ("[]", "()", "{}"):
-        return None
-    inner = cell[1:-1].strip()
+        return [] if cell == "set()" else None
+    inner = _NUMPY_SCALAR.sub(lambda match: match[1] or match[2], cell[1:-1].strip())
     if not inner.startswith(("'", '"')):
-        words = inner.replace(",", " ").split()
-        items = words if all(map(NUMBER.fullmatch, words)) else inner.split(",")
+        words = [word.removesuffix(".") for word in inner.replace(",", " ").split()]
+        are_values = all(NUMBER.fullmatch(word) or word in ("True", "False") for word in words)
+        items = words if are_values else inner.split(",")
         return [item.strip() for item in items] if cell[0] == "[" or not inner else None
     if re.sub(_QUOTED, "", inner).strip(", \n"):
         return None

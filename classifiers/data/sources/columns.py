@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from classifiers.data.labels import class_name
@@ -16,6 +16,7 @@ from classifiers.data.sources.cells import (
     NoLabels,
     as_flag,
     as_list,
+    as_mark,
     is_header,
     is_image_name,
     is_quoted_list,
@@ -26,7 +27,8 @@ from classifiers.data.sources.sheet import Sheet
 from classifiers.errors import UserError, some_of, suggestion
 
 _SPLIT_TITLES = ("split", "set", "subset", "partition", "dataset", "phase", "usage", "isvalid")
-_SPLIT_FLAG = re.compile(r"is(train(ing)?|val(id(ation)?)?|test(ing)?)(image|img|set)?")
+_SPLIT_WORD = r"(train(ing)?|val(id(ation)?)?|test(ing)?)(image|img|set)?"
+_SPLIT_FLAG = re.compile(f"is{_SPLIT_WORD}")
 _GROUP_TITLE = re.compile(
     r"(group|patient|subject|person|participant|individual|animal|case|study|series|exam|lesion"
     r"|slide|specimen|part|batch|lot|video|clip|sequence|session|site|user)"
@@ -45,6 +47,7 @@ class Columns(NamedTuple):
     group: int | None = None
     separator: str | None = None  # between the labels in a cell
     has_lists: bool = False  # cells such as ['a', 'b']
+    more_splits: tuple[int, ...] = ()  # such as `is_test`, beside a `split` that is `is_train`
 
 
 class Proposal(NamedTuple):
@@ -78,17 +81,20 @@ class _Sample:
         """Of the whole sheet."""
         return {cells[column] for _, cells in self.sheet.lines if column < len(cells)} - {""}
 
-    def holds_flags(self, column: int) -> bool:
+    def holds_flags(self, column: int, read: Callable[[str], bool | None] = as_flag) -> bool:
         """A few stray words are faults, to be named by their line. Other numbers are not."""
         cells = [cell for cell in self.columns[column] if cell]
         cells = cells[:-1] if len(cells) > 2 else cells  # the last may be a total
-        strays = [cell for cell in cells if as_flag(cell) is None]
+        strays = [cell for cell in cells if read(cell) is None]
         return 2 * len(strays) < len(cells) and not any(map(NUMBER.fullmatch, strays))
 
     def holds_splits(self, column: int) -> bool:
         cells = {cell.lower() for cell in self.columns[column]}
         is_word = "dev" in cells and TRAIN not in map(split_named, cells)
         return not is_word and self.mostly(column, lambda cell: split_named(cell) is not None)
+
+    def marks_a_split(self, column: int, title: re.Pattern[str] | str = _SPLIT_FLAG) -> bool:
+        return bool(re.fullmatch(title, self.keys[column])) and self.holds_flags(column, as_mark)
 
     def looks_like_group(self, column: int) -> bool:
         return bool(_GROUP_TITLE.fullmatch(self.keys[column])) and not self.holds_flags(column)
@@ -140,18 +146,14 @@ def propose_columns(sheet: Sheet, options: ReadOptions) -> Proposal:
         raise NoLabels(f"{sheet.file}: label_column names the paths, or names a column twice.")
     unused = [n for n in free if n != path and n not in labels]
     split = stated["split_column"] if "split_column" in stated else _find_split(sample, unused)
-    columns = Columns(path, label, split, stated.get("group_column"))
+    more = tuple(n for n in unused if n != split and sample.marks_a_split(n))
+    columns = Columns(path, label, split, stated.get("group_column"), more_splits=more)
 
     if isinstance(label, int):
         columns = _with_cell_form(sample, columns, label, options, warnings)
     elif options.label_separator:
         raise NoLabels(f"{sheet.file} has 0/1 columns, which have no use for label_separator.")
-    for n in filter(sample.looks_like_group, unused if columns.group is None else []):
-        if 1 < len(sample.values(n)) < len(sheet.lines):
-            warnings.append(
-                f"{sheet.file}: the column {sheet.titles[n]!r} is not used. To keep its groups "
-                f"together in a hold-out or fold, set {_key('group_column', sample.name(n))}."
-            )
+    warnings += _passed_over(sample, columns, unused)
     keys = {
         "path_column": sample.name(path),
         "label_column": sample.name(label) if isinstance(label, int) else _names(sample, label),
@@ -162,6 +164,26 @@ def propose_columns(sheet: Sheet, options: ReadOptions) -> Proposal:
     if sheet.is_joined:  # a position would choose one of the words
         keys["label_column"] = None
     return Proposal(columns, keys, plain[:1] == [label], warnings)
+
+
+def _passed_over(sample: _Sample, columns: Columns, unused: list[int]) -> Iterator[str]:
+    """Notices of what looks like groups, splits or further labels, and is not read."""
+    sheet = sample.sheet
+    for n in unused:
+        notice = f"{sheet.file}: the column {sheet.title(n)!r} is not used."
+        is_group = columns.group is None and sample.looks_like_group(n)
+        if is_group and 1 < len(sample.values(n)) < len(sheet.lines):
+            key = _key("group_column", sample.name(n))
+            yield f"{notice} To keep its groups together in a hold-out or fold, set {key}."
+        if columns.split is None and sample.marks_a_split(n, f"(in)?{_SPLIT_WORD}"):
+            yield f"{notice} If it marks a split, set {_key('split_column', sample.name(n))}."
+    if columns.label == (width := len(sheet.titles) or sample.width) - 1:
+        rows = ((n, cells) for n, cells in sheet.lines if len(cells) > width)
+        if long := [n for n, cells in rows if any(cells[width:])]:
+            yield (
+                f"{sheet.file}: what follows the label is not used, in the lines {some_of(long)}. "
+                f"Quote text that contains {sheet.separator!r}."
+            )
 
 
 def _key(key: str, value: Any) -> str:
@@ -254,7 +276,7 @@ def _find_split(sample: _Sample, unused: list[int]) -> int | None:
     # A column titled "dataset" may hold anything, but one titled "split" must hold splits.
     splits += [n for n in sample.titled(("split", "isvalid")) if n in unused]
     splits.sort(key=lambda n: sample.keys[n] not in _SPLIT_TITLES)
-    flags = [n for n in unused if _SPLIT_FLAG.fullmatch(sample.keys[n]) and sample.holds_flags(n)]
+    flags = [n for n in unused if sample.marks_a_split(n)]
     flags.sort(key=lambda n: "train" not in sample.keys[n])
     return next(iter(splits + flags), None)
 

@@ -106,7 +106,12 @@ class Locator:
         if folder not in self._listings:
             self.builder.watch(place := os.path.join(base, folder))
             images = list_folder(place).images if os.path.isdir(place) else []
-            self._listings[folder] = {_stem(image): image for image in images}
+            listing = self._listings[folder] = {_stem(image): image for image in images}
+            if twin := next((image for image in images if listing[_stem(image)] != image), None):
+                self.table.warnings.append(
+                    f"{self.table.file}: a path with no suffix means {listing[_stem(twin)]}, not "
+                    f"{twin}, in {place}. Write the suffixes, or move such files away."
+                )
         found = self._listings[folder].get(class_name(stem))
         return os.path.join(folder, found) if found else None
 

@@ -61,7 +61,7 @@ def read_sheet(file: str, options: ReadOptions) -> Sheet:
     titles, lines = _take_header(lines, separator, options)
     if not lines:
         raise NoLabels(f"{file} has no rows of images.")
-    if _has_row_names(titles, lines, text):
+    if _has_row_names(titles, lines, text, separator):
         titles = ["", *titles]
     sheet = Sheet(file, separator, titles, lines)
     if encoding == "cp1252" and not options.encoding:
@@ -194,13 +194,17 @@ def _is_code(cell: str) -> bool:
     return as_flag(cell) is not None or as_list(cell) is not None
 
 
-def _has_row_names(titles: list[str], lines: list[Line], text: str) -> bool:
+def _has_row_names(titles: list[str], lines: list[Line], text: str, separator: str) -> bool:
     """R writes a name before each row, and no title above the names."""
     if not titles or any(len(cells) != len(titles) + 1 for _, cells in lines):
         return False
     first = lines[0][1]
-    if is_image_name(first[0]) or not any(cells[-1] for _, cells in lines):
+    if not any(cells[-1] for _, cells in lines):
         return False
+    if is_image_name(first[0]):  # the names may be the paths, as in CelebA's list of attributes
+        is_titled = title_key(titles[0]) in (*PATH_TITLES, *PATH_PLURALS)
+        are_values = len(titles) > 2 and all(map(NUMBER.fullmatch, first[1:]))
+        return separator == " " and are_values and not is_titled
     is_quoted = f'"{titles[0]}"' in text[:200_000] and f'\n"{first[0]}"' in text[:200_000]
     is_shifted = title_key(titles[0]) in (*PATH_TITLES, *PATH_PLURALS) and is_image_name(first[1])
     return (is_quoted or is_shifted) and len({cells[0] for _, cells in lines}) == len(lines)

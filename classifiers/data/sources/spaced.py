@@ -31,7 +31,7 @@ def split(text: str, at_gaps: bool = False) -> Iterator[Line]:
     """A path up to an image's suffix is one cell, and so is each word or quoted text after it."""
     cut = re.compile(r"\s{2,}|\t").split if at_gaps else _words
     for number, line in enumerate(io.StringIO(text, newline=None), 1):
-        line = line.strip()[:4096]
+        line = line.strip()
         if line.startswith("#") and is_header(titles := _words(line.lstrip("#"))):
             yield number, titles
         elif not line.startswith("# "):

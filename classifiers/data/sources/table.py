@@ -13,6 +13,7 @@ from classifiers.data.sources.cells import (
     NoLabels,
     as_flag,
     as_list,
+    as_mark,
     is_header,
     is_image_name,
     title_key,
@@ -25,6 +26,8 @@ from classifiers.errors import UserError, require, some_of
 
 Labels = tuple[str, ...]
 _Reading = tuple[Labels | None, str]  # of a row's labels, and what is wrong with them
+_DOUBTFUL = ("na", "<na>", "null", "-", "?")  # as the name of a class
+_BIT = re.compile(r"[01](\.0+)?|true|false", re.IGNORECASE)
 
 
 class Row(NamedTuple):
@@ -78,8 +81,9 @@ def read_table(file: str, options: ReadOptions | None = None) -> Table:
 
 def read_rows(sheet: Sheet, columns: Columns) -> list[Row]:
     path, label, split, group = columns[:4]
-    width = 1 + max(path, split or 0, group or 0, *(label if isinstance(label, tuple) else [label]))
-    read_labels, read_split = _label_reader(sheet, columns), _split_reader(sheet, split)
+    splits = () if split is None else (split, *columns.more_splits)
+    width = 1 + max(path, *splits, group or 0, *(label if isinstance(label, tuple) else [label]))
+    read_labels, read_split = _label_reader(sheet, columns), _split_reader(sheet, splits)
     titled = len(sheet.titles) if is_header(sheet.titles) or isinstance(label, tuple) else None
     rows = []
     for number, cells in sheet.lines:
@@ -94,7 +98,7 @@ def read_rows(sheet: Sheet, columns: Columns) -> list[Row]:
             raise UserError(
                 f"{sheet.file}, line {number}: the label spans lines. Is a quote left open?"
             )
-        code = None if split is None else read_split(cells[split])
+        code = None if split is None else read_split(*(cells[n] for n in splits))
         if split is not None and code is None:
             require(
                 not (is_image_name(cells[path]) or (labels and cells[split])),
@@ -115,20 +119,26 @@ def _classes(sheet: Sheet, columns: Columns) -> Labels:
     return classes
 
 
-def _split_reader(sheet: Sheet, column: int | None) -> Callable[[str], int | None]:
-    """A column such as `is_train` holds flags."""
-    title = "" if column is None else title_key(sheet.title(column))
-    words = {"train": (VAL, TRAIN), "val": (TRAIN, VAL), "test": (TRAIN, TEST)}
-    meaning = next((pair for word, pair in words.items() if re.match(f"(is)?{word}", title)), None)
-    if re.search("train.*(val|test)|split", title):  # `train_test`, which does not say which is 1
-        meaning = None
+def _split_reader(sheet: Sheet, columns: tuple[int, ...]) -> Callable[..., int | None]:
+    """Columns such as `is_train` and `is_test` hold flags, and the first that is set decides."""
+    meanings = [_meaning_of_flags(title_key(sheet.title(n))) for n in columns]
 
     @functools.cache
-    def read(cell: str) -> int | None:
-        flag = as_flag(cell)
-        return split_named(cell) if flag is None or not meaning else meaning[flag]
+    def read(*cells: str) -> int | None:
+        if as_mark(cells[0]) is None or not meanings[0]:
+            return split_named(cells[0])
+        marked = (own[1] for own, cell in zip(meanings, cells) if as_mark(cell))
+        return next(marked, max(own[0] for own in meanings))
 
     return read
+
+
+def _meaning_of_flags(title: str) -> tuple[int, ...]:
+    """The splits that 0 and 1 stand for, if the title says."""
+    if re.search("train.*(val|test)|split", title):  # `train_test` does not say which is 1
+        return ()
+    words = {"train": (VAL, TRAIN), "val": (TRAIN, VAL), "test": (TRAIN, TEST)}
+    return next((pair for word, pair in words.items() if re.match(f"(i[sn])?{word}", title)), ())
 
 
 def _label_reader(sheet: Sheet, columns: Columns) -> Callable[[list[str]], _Reading]:
@@ -142,6 +152,7 @@ def _label_reader(sheet: Sheet, columns: Columns) -> Callable[[list[str]], _Read
 
     @functools.cache
     def read(cell: str) -> _Reading:
+        cell = "" if columns.has_lists and cell in ("None", "<NA>") else cell  # as pandas has them
         if NO_LABEL.fullmatch(cell):
             return () if cell.lower() in ("", "nan") else None, ""
         items = as_list(cell) if columns.has_lists else None
@@ -149,6 +160,8 @@ def _label_reader(sheet: Sheet, columns: Columns) -> Callable[[list[str]], _Read
             return None, f"{cell!r} is not a whole list"
         if items is None:
             text = cell.partition(" ")[0] if is_boxes else cell
+            if columns.separator and re.fullmatch(r"\([^()]*\)|\{[^{}]*\}", text):
+                text = text[1:-1]  # a tuple, or an array of SQL's
             items = text.split(columns.separator) if columns.separator else [text]
         elif are_vectors:
             items = [str(n) for n, item in enumerate(items) if as_flag(item)]
@@ -162,7 +175,7 @@ def _are_vectors(sheet: Sheet, column: int) -> bool:
     cells = {cells[column] for _, cells in sheet.lines if len(cells) > column}
     lists = [items for items in map(as_list, cells) if items is not None]
     lengths = set(map(len, lists))
-    are_flags = all(item in ("0", "1", "0.0", "1.0") for items in lists for item in items)
+    are_flags = all(_BIT.fullmatch(item) for items in lists for item in items)
     return len(lengths) == 1 and min(lengths) > 1 and are_flags
 
 
@@ -202,7 +215,7 @@ def check_spelling(table: Table) -> list[str]:
             "apart.",
         )
     warnings = []
-    if doubtful := [label for label in seen.values() if label.lower() in ("na", "null", "-", "?")]:
+    if doubtful := [label for label in seen.values() if label.lower() in _DOUBTFUL]:
         warnings.append(
             f"{table.file}: {some_of(map(repr, doubtful))} is taken as the name of a class."
         )
