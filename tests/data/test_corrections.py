@@ -47,6 +47,25 @@ def test_no_correction_moves_an_image(pets, tmp_path, keys):
                 assert found == {k: v for k, v in expected.items() if v}
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "sep=;\npath;label\ndog/0.jpg;café\n",
+        "# my fixes\nFile Name,Class\ndog\\0.jpg,café\n",
+        "why\tlabel\tpath\nblurred\tcafé\t dog/0.jpg \n",
+    ],
+)
+def test_corrections_as_people_type_them(pets, tmp_path, text):
+    file = write(tmp_path / "fix.csv", text)
+    assert content(pets, corrections=file) == content(pets) | {"dog/0.jpg": "café"}
+
+
+def test_an_open_quote_swallows_no_correction(pets, tmp_path):
+    file = write(tmp_path / "fix.csv", 'path,label,why\ndog/0.jpg,,"dark\ndog/1.jpg,,blurred\n')
+    with pytest.raises(UserError, match="quote left open"):
+        content(pets, corrections=file)
+
+
 def test_pasted_rows_and_other_spellings_of_a_path(pets, tmp_path):
     (link := tmp_path / "link").symlink_to(pets)
     file = write(tmp_path / "fix.csv", "\ufeffpath,label\n./cafe\u0301/0.jpg, dog\n\n")

@@ -5,7 +5,6 @@ import csv
 import dataclasses
 import io
 import os
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -15,6 +14,13 @@ import numpy as np
 
 from classifiers.data.labels import class_name
 from classifiers.data.sources.catalog import LEFT_OUT, Catalog, name_draw
+from classifiers.data.sources.cells import (
+    LABEL_TITLES,
+    PATH_TITLES,
+    is_header,
+    is_image_name,
+    title_key,
+)
 from classifiers.errors import UserError, require, some_of, suggestion
 from classifiers.files import cell_text
 
@@ -46,21 +52,28 @@ def read_corrections(source: str | os.PathLike[str] | Corrections) -> Correction
         is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         text = data.decode("utf-16" if is_wide else "utf-8-sig", "surrogateescape")
         return Corrections(_parse(text, file), file)
-    except (OSError, UnicodeError, csv.Error) as error:
+    except csv.Error as error:
+        raise UserError(f"{file} is not a table: {error}. Is a quote left open?") from error
+    except (OSError, UnicodeError) as error:
         reason = getattr(error, "strerror", None) or error
         raise UserError(f"Cannot read corrections={file}: {reason}.") from error
 
 
 def _parse(text: str, file: str) -> Iterator[Correction]:
     """Further columns are ignored, so that rows of suspects.csv can be pasted, header and all."""
-    header = re.match(r'\s*"?(?:path|label)"?([;\t])', text, re.IGNORECASE)
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=header[1] if header else ",")
+    lines = text[:10_000].splitlines()
+    marks = (mark for line in lines for mark in ",;\t" if is_header(line.split(mark)))
+    # Strictly, since a quote left open would swallow the rows after it.
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=next(marks, ","), strict=True)
     columns = [0, 1]
     for cells in reader:
-        titles = [cell.strip().lower() for cell in cells]
-        if "path" in titles and "label" in titles:
-            columns = [titles.index("path"), titles.index("label")]
-        elif any(titles):
+        if is_header(cells):
+            keys = list(map(title_key, cells))
+            columns = [
+                next(keys.index(title) for title in titles if title in keys)
+                for titles in (PATH_TITLES, LABEL_TITLES)
+            ]
+        elif "".join(cells).strip() and not _is_remark(cells):
             require(
                 len(cells) > max(columns),
                 f"{file}, line {reader.line_num}: corrections are rows of path,label. To leave an "
@@ -68,6 +81,10 @@ def _parse(text: str, file: str) -> Iterator[Correction]:
             )
             path, label = (cell_text(cells[column]) for column in columns)
             yield Correction(path, label, reader.line_num)
+
+
+def _is_remark(cells: list[str]) -> bool:
+    return cells[0].startswith(("# ", "sep=")) and not is_image_name(cells[0])
 
 
 def find_rows(catalog: Catalog, paths: Iterable[str]) -> dict[str, list[int]]:
@@ -83,7 +100,9 @@ def find_rows(catalog: Catalog, paths: Iterable[str]) -> dict[str, list[int]]:
     for row in np.flatnonzero(np.isin(catalog.draws, np.array(draws, np.uint32))).tolist():
         rows[class_name(os.fsdecode(catalog.name(row)))].append(row)
     found = {path: [row for name in own for row in rows[name]] for path, own in names.items()}
-    if missing := {path: spelt[path] for path in found if not found[path]}:
+    if missing := {
+        path: spelt[path].strip().replace("\\", "/") for path in found if not found[path]
+    }:
         found |= _search(catalog, missing)
     return {path: own for path, own in found.items() if own}
 
