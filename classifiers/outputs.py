@@ -93,10 +93,15 @@ def claim(
             ours is in the way.
     """
     for path in outputs:
+        require(
+            path.parts[:1] != ("~",),
+            f"{path} would go into a folder named ~, since the shell left that as it is. Write "
+            "$HOME instead.",
+        )
         with explain_write_errors(path):
             require(not path.is_dir(), f"{path} is a folder. Name a file.")
             if path.is_file() or not path.exists():  # rather than a pipe or a device
-                (folder := path.resolve().parent).mkdir(parents=True, exist_ok=True)
+                (folder := Path(os.path.realpath(path)).parent).mkdir(parents=True, exist_ok=True)
                 tempfile.TemporaryFile(dir=folder).close()
     existing = {_identity(path): path for path in outputs if path.is_file()}
     strangers = [path for path in existing.values() if not is_ours(path, outputs[path])]

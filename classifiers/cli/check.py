@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import itertools
+import os
 import shlex
 import sys
 import tempfile
@@ -79,8 +80,7 @@ def _claim_outputs(args: argparse.Namespace, dataset: ImageDataset) -> tuple[Pat
     from classifiers.outputs import claim
 
     require(
-        not args.json
-        or (args.json.name and args.json.suffix != ".html" and args.json != args.html),
+        not args.json or (args.json.name and args.json.suffix != ".html"),
         "--json needs a file name of its own, such as check.json.",
     )
     page = args.html or (args.json or Path("output/check_dataset")).with_suffix(".html")
@@ -88,9 +88,10 @@ def _claim_outputs(args: argparse.Namespace, dataset: ImageDataset) -> tuple[Pat
         page = Path(tempfile.mkdtemp(), page.name)
     outputs = ({args.json: "check findings"} if args.json else {}) | {page: "check page"}
     table = args.corrections or _table_beside(page, dataset.corrections.file)
+    places = [os.path.realpath(file) for file in (page, args.json, table) if file]
     require(
-        not table or table.resolve() not in map(Path.resolve, outputs),
-        "--corrections needs a file name of its own, such as corrections.csv.",
+        len(set(places)) == len(places),
+        "Each of --html, --json and --corrections needs a file name of its own.",
     )
     for file in filter(None, [*outputs, table]):
         require(

@@ -29,7 +29,7 @@ from classifiers.data.sources.shards import INDEX_NAME, OWNER, STAGING_NAME, pac
 from classifiers.data.threaded import map_in_threads
 from classifiers.errors import require
 from classifiers.files import explain_write_errors, locked, sync_folder
-from classifiers.outputs import claim
+from classifiers.outputs import claim, has_content, is_ours
 
 logger = logging.getLogger(__name__)
 _SUFFIXES = {b"\xff\xd8": "jpg", b"\x89P": "png", b"P6": "ppm", b"RI": "webp"}
@@ -105,8 +105,9 @@ def pack_dataset(
             places=places,
             checksums=checksums,
         )
-        for file in old_files:  # the index first
-            file.unlink()
+        for file in old_files:  # the index first. Another's shard may only look like a pack's
+            if file.name == INDEX_NAME or is_ours(file, "shard") or not has_content(file):
+                file.unlink()
         for name in shards.sizes:
             os.replace(staging / name, folder / name)
         sync_folder(folder)

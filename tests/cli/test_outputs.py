@@ -157,6 +157,23 @@ def test_a_pack_is_replaced_only_by_a_whole_one(digits, tmp_path):
     assert sorted(os.listdir(pack)) == ["all-000000.tar", "classifiers.index"]
 
 
+def test_packing_beside_anothers_shards_keeps_them(listed, tmp_path):
+    theirs = write(tmp_path / "out/train-000007.tar", MINE)
+    succeeds("pack", listed, theirs.parent, "--overwrite")
+    assert theirs.read_bytes() == MINE
+    assert "4 images" in succeeds("check", theirs.parent, "--json", tmp_path / "a.json")
+
+
+def test_odd_names_for_an_output(listed, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert "of its own" in refused("check", listed, "--json", "a", "--html", tmp_path / "a")
+    assert "$HOME" in refused("check", listed, "--json=~/a.json")
+    assert not Path("~").exists()
+    Path("loop").symlink_to("loop")
+    assert "Could not write" in refused("pack", listed, "loop")
+    succeeds("check", listed, "--html", "loop")
+
+
 def test_links_and_pipes_are_written_through(run, digits, tmp_path):
     run.folder.mkdir()
     (run.folder / "model_final.pth").symlink_to(final := tmp_path / "elsewhere/final.pth")

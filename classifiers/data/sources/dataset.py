@@ -184,7 +184,8 @@ class ImageDataset(ImageSource):
                 for f in set(map(os.path.dirname, self.catalog.image_files()))
                 if Path(f) not in above
             }
-        return any(Path(path).resolve().is_relative_to(os.path.realpath(f)) for f in folders)
+        place = Path(os.path.realpath(path))
+        return any(place.is_relative_to(os.path.realpath(folder)) for folder in folders)
 
     def read(self, index: int) -> bytes:
         if self._shards:
