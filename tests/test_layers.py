@@ -14,6 +14,7 @@ LAYERS = [
     ["evaluation"],
     ["engine", "audit", "deploy"],
     ["benchmark"],
+    ["doctor"],
     ["cli"],
 ]
 

@@ -11,6 +11,7 @@ from itertools import count
 from tqdm import tqdm
 
 from classifiers.device import Device
+from classifiers.device.distributed import start_maximum
 
 
 @dataclass
@@ -73,7 +74,8 @@ def _turn(contender: Contender, seed: int, device: Device, seconds: float) -> fl
         for done in count(1):
             images += next(batches)
             enough = done >= max(contender.prefetch, 2) and done % contender.burst == 0
-            if enough and time.perf_counter() - start >= seconds:
+            # Ranks stop together, or one would wait for another's gradients.
+            if enough and start_maximum(int(time.perf_counter() - start >= seconds))()[0]:
                 break
         device.synchronize()
         return images / (time.perf_counter() - start)

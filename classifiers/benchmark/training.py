@@ -18,7 +18,7 @@ from classifiers.checkpoint import open_checkpoint
 from classifiers.config import TrainOptions, build
 from classifiers.device import Precision
 from classifiers.device.host import without_huge_pages
-from classifiers.engine.job import prepare_job, read_config
+from classifiers.engine.job import Job, prepare_job, read_config
 from classifiers.engine.launch import Rank
 from classifiers.engine.resolve import resolve
 from classifiers.engine.train import build_trainer
@@ -70,6 +70,19 @@ def compare_training(
     results = {name: speed.as_json() for name, speed in speeds.items()}
     results["native"] |= {"share_of_ceiling": share, "bound_by": bound}
     return results
+
+
+def ceiling_of(job: Job) -> Contender:
+    """Our step on a batch that is already there, from random weights. All ranks must call it."""
+    job.cfg.optimizer.lr = 0.0
+    run = resolve(job.cfg)
+    run.train.place(job.device)
+    model, batches = (
+        build_model(run.card, None, run.cfg.model),
+        repeat(next(iter(run.train.loader))),
+    )
+    parts = model, batches, run.cfg.optimizer, run.cfg.train, job.precision, job.use_ipex
+    return _ours(*build_trainer(*parts), job.options)
 
 
 def _ours(trainer: Trainer, average: MovingAverage | None, options: TrainOptions) -> Contender:

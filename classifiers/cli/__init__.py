@@ -28,6 +28,7 @@ COMMANDS = {
     "export": "write a checkpoint as ONNX or torch.export",
     "compare": "say whether one run is better than another",
     "pack": "write a dataset as tar shards",
+    "doctor": "check that this machine trains correctly, and how fast",
     "benchmark-loader": "measure the loader beside its peers",
     "benchmark-train": "measure training, and whether data holds it up",
 }
@@ -64,7 +65,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if os.path.isdir("/sys/kernel/mm/transparent_hugepage"):
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     try:
-        require(importlib.util.find_spec("detectron2"), _NO_DETECTRON2)
+        require(name == "doctor" or importlib.util.find_spec("detectron2"), _NO_DETECTRON2)
         with _unwinding_on_signals():
             return command.run(args) or 0
     except UserError as error:

@@ -32,6 +32,7 @@ def calls(data, run):
         "export": [[final, "--output", f"out/a.{form}"] for form in ("onnx", "pt2")],
         "compare": [[run, run, "--json", "out/a.json"]],
         "pack": [[data / "val", "out"]],
+        "doctor": [["--only", "shared-memory", "--json", "out/a.json"]],
         "benchmark-loader": [["--data", data, "-b", 4, "-j", 0, *QUICK, "--json", "out/a.json"]],
         "benchmark-train": [[*recipe, "dataloader.train.num_workers=0", *QUICK, "--json", "out/a"]],
     }

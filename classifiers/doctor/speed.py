@@ -1,0 +1,61 @@
+"""ResNet-50's ceiling, the loader's rate, and the settings that follow from them."""
+
+import math
+
+from classifiers.benchmark import loaders
+from classifiers.benchmark.timing import race
+from classifiers.benchmark.training import ceiling_of
+from classifiers.data import ImageDataset, TrainTransform
+from classifiers.device import default_workers
+from classifiers.device.distributed import gather_all
+from classifiers.doctor.checks import OK, WARNING, Outcome
+from classifiers.doctor.runs import job_for
+from classifiers.doctor.samples import photos
+from classifiers.doctor.site import Site
+
+_NETWORK = ["model.model.num_classes=1000"]
+_SECONDS = 3
+_HEADROOM = 1.25  # a loader that only just keeps up is late for many steps
+_IMAGENET = 1_281_167
+
+
+def speed(site: Site) -> Outcome:
+    """All ranks run at once, as they share the cores and the links between the devices."""
+    device, workers = site.join(), default_workers()
+    batch = 64 if device.is_gpu else 4
+    job = job_for(site, "imagenet_r50", [*_NETWORK, f"dataloader.train.batch_size={batch}"])
+    dataset = ImageDataset(str(photos(site)), "train")
+    work = loaders.Workload(dataset, TrainTransform(), 64, workers, device)
+    contenders = {"ceiling": ceiling_of(job), "loader": loaders.native(work)}
+    if device.is_gpu and device.jpeg_decoder:
+        contenders["gpu_pipeline"] = loaders.native(work, pipeline="gpu")
+    speeds = race(contenders, device, 1, _SECONDS)
+    rates = {name: sum(gather_all(speed.median)) for name, speed in speeds.items()}
+    outcome = advise(workers, **rates)
+    outcome.summary = (
+        f"ResNet-50's ceiling is {rates['ceiling']:,.1f} images/s ({job.precision}, batch "
+        f"{site.world_size} x {batch}): {_IMAGENET / rates['ceiling'] / 60:,.0f} minutes an "
+        f"ImageNet epoch\nthe loader gives {rates['loader']:,.0f} images/s (workers: "
+        f"{site.world_size} x {workers}; files in memory)\n{outcome.summary}"
+    )
+    outcome.facts |= {"images_per_second": rates, "batch_size": batch, "num_workers": workers}
+    return outcome
+
+
+def advise(workers: int, ceiling: float, loader: float, gpu_pipeline: float = 0) -> Outcome:
+    """From images a second. It takes the loader's rate to grow in step with its workers."""
+    needed = math.ceil(_HEADROOM * ceiling / loader * workers)
+    facts = {"workers_needed": needed}
+    if needed <= workers:
+        summary = f"the defaults will do; dataloader.train.num_workers={needed} would keep up"
+        return Outcome(OK, summary, facts=facts)
+    fixes = [
+        f"Give each process {needed} cores, and set dataloader.train.num_workers={needed}.",
+        "Or train from smaller images: `classifiers pack DATASET PACK --short-side 256`.",
+    ]
+    if gpu_pipeline > loader:
+        fixes.append(
+            f"Or set dataloader.pipeline=gpu, which gives {gpu_pipeline:,.0f} images/s on devices "
+            "that do nothing else. `classifiers benchmark-train` measures it in training."
+        )
+    return Outcome(WARNING, "training is likely to wait for data", " ".join(fixes), facts)
