@@ -1,4 +1,4 @@
-"""Checks of what is installed and found. Each imports what it needs, which may be what is broken."""
+"""Checks of what is installed and found. Each imports what it needs, as that may be broken."""
 
 import importlib
 import os

@@ -1,4 +1,4 @@
-"""The processes that run the checks. They are replaced only after a failure, as starting is slow."""
+"""The processes that run the checks. Starting is slow, so only a failure replaces them."""
 
 import contextlib
 import os
@@ -68,10 +68,11 @@ class Ranks:
         with socket.create_server(("127.0.0.1", 0)) as probe:
             url = f"tcp://127.0.0.1:{probe.getsockname()[1]}"
         defaults = {"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {}
+        paths = [*sys.path, *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
         environment = {
             **defaults,
             **os.environ,
-            "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
+            "PYTHONPATH": os.pathsep.join(map(os.path.abspath, paths)),
             "WORLD_SIZE": str(self.count),
             "LOCAL_WORLD_SIZE": str(self.count),
             "TQDM_DISABLE": "1",

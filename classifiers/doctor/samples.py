@@ -25,7 +25,8 @@ def photos(site: Site) -> Path:
             rng = np.random.default_rng(0)
             for split, count in _COUNTS.items():
                 for index in range(count):
-                    (folder := draft / split / str(index % CLASSES)).mkdir(0o700, True, True)
+                    folder = draft / split / str(index % CLASSES)
+                    folder.mkdir(parents=True, exist_ok=True)
                     _photo(rng).save(folder / f"{index}.jpg", quality=95)
             os.rename(draft, root)
     return root
@@ -37,7 +38,7 @@ def _photo(rng: np.random.Generator) -> Image.Image:
     for cell, channels, share in ((100, 3, 0.55), (16, 3, 0.2), (2, 1, 0.25)):
         noise = rng.integers(0, 256, (_SIZE[1] // cell, _SIZE[0] // cell, channels), np.uint8)
         layer = Image.fromarray(noise.squeeze()).resize(_SIZE, Image.Resampling.BICUBIC)
-        total += share * np.atleast_3d(layer)
+        total += share * np.atleast_3d(np.asarray(layer))
     return Image.fromarray(total.astype(np.uint8))
 
 

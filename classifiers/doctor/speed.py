@@ -32,10 +32,12 @@ def speed(site: Site) -> Outcome:
     speeds = race(contenders, device, 1, _SECONDS)
     rates = {name: sum(gather_all(speed.median)) for name, speed in speeds.items()}
     outcome = advise(workers, **rates)
+    minutes = _IMAGENET / rates["ceiling"] / 60
+    epoch = f"{minutes:.1f} minutes" if minutes < 120 else f"{minutes / 60:,.0f} hours"
     outcome.summary = (
         f"ResNet-50's ceiling is {rates['ceiling']:,.1f} images/s ({job.precision}, batch "
-        f"{site.world_size} x {batch}): {_IMAGENET / rates['ceiling'] / 60:,.0f} minutes an "
-        f"ImageNet epoch\nthe loader gives {rates['loader']:,.0f} images/s (workers: "
+        f"{site.world_size} x {batch}): {epoch} an ImageNet epoch\n"
+        f"the loader gives {rates['loader']:,.0f} images/s (workers: "
         f"{site.world_size} x {workers}; files in memory)\n{outcome.summary}"
     )
     outcome.facts |= {"images_per_second": rates, "batch_size": batch, "num_workers": workers}
