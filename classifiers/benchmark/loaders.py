@@ -53,7 +53,8 @@ class Workload:
         smooth = InterpolationMode.BILINEAR
         if ours.name == "trivial":
             return [library.TrivialAugmentWide(interpolation=smooth)]
-        return [library.RandAugment(ours.num_ops, ours.magnitude, interpolation=smooth)]
+        magnitude = ours.magnitude * (3 if ours.name == "timm" else 1)  # of 30, and timm's of 10
+        return [library.RandAugment(ours.num_ops, magnitude, interpolation=smooth)]
 
     @property
     def evaluation(self) -> EvalTransform:
@@ -187,9 +188,10 @@ def timm_loader(work: Workload, seed: int) -> Any:
     torch.manual_seed(seed)
     ours, crop, policy = work.transform, work.crop, work.transform.policy
     dataset = pillow_dataset(work, length=max(len(work.dataset), 1 << 20))
-    rand = (
-        f"rand-m{policy.magnitude}-n{policy.num_ops}" if policy and policy.name == "rand" else None
-    )
+    rand = None
+    if policy and policy.name != "trivial":
+        rand = f"rand-m{policy.magnitude}-n{policy.num_ops}"
+        rand += "-mstd0.5-inc1" if policy.name == "timm" else ""
     loader = timm.data.create_loader(
         dataset,
         (3, *shape_of(ours.size)),

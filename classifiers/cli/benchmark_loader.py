@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--config-file", metavar="FILE", help="measure this recipe's own training loader instead")
     add("-j", "--nThreads", type=_count, metavar="N", help="workers (default: 2, or the recipe's)")
     add("-b", "--batchSize", type=positive, metavar="N", help="default: 256, or the recipe's")
-    add("--augment", choices=("rand", "trivial"), help="add RandAugment or TrivialAugment")
+    add("--augment", choices=("rand", "trivial", "timm"), help="add this policy of augmentation")
     add("--accimage", action="store_true", help="also try torchvision with accimage")
     add("--pack", action="append", default=[], metavar="DIR", help="also try this pack of the data")
     add("--sweep", action="store_true", help="try our loader at several worker counts")

@@ -68,7 +68,7 @@ def test_the_loader_benchmark_on_a_tiny_dataset(tmp_path, workers):
         assert words in output
 
 
-@pytest.mark.parametrize("policy", ["rand", "trivial"])
+@pytest.mark.parametrize("policy", ["rand", "trivial", "timm"])
 def test_every_peer_augments(tmp_path, policy):
     grey = encode(Image.new("RGB", (40, 30), (90, 90, 90)))
     for name in ("a/0.jpg", "b/0.jpg"):
