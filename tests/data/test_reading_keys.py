@@ -210,6 +210,12 @@ def test_what_is_passed_over_gets_a_notice(tmp_path):
     assert "means a.png, not a.jpg" in notices(root)
 
 
+def test_training_names_the_labels_that_it_never_sees(tmp_path, caplog):
+    root = make(tmp_path, ABC, train_csv="im/a.jpg,cat\nim/b.jpg,dog", val_csv="im/c.jpg,Cat")
+    ImageDataset(root, "train", multi_label=True)
+    assert "has the labels Cat." in caplog.text
+
+
 def test_groups(tmp_path):
     text = rows("x,7", "y,7.0", "x,8", header="path,label,Patient ID")
     root = make(tmp_path, ABC, labels_csv=text.replace("7.0", "7"))
@@ -278,6 +284,7 @@ def test_leaves_of_the_same_name(tmp_path):
             {"train__m_csv": "id,x,y\na,1,1", "val__m_csv": "id,x,y\na,0,1"},
             "train:x+y val:y",
         ),
+        (ABC, {"train_csv": 'im/a.jpg,"[1, 2]"', "val_csv": "im/b.jpg,[2]"}, "train:1+2 val:2"),
         (ABC, {"train_txt": "im/a.jpg x train", "val_txt": "im/b.jpg x val"}, "train:x val:x"),
         (
             ABC,

@@ -24,7 +24,7 @@ from classifiers.data.sources.partition import DEFAULT_HOLDOUT, Partition
 from classifiers.data.sources.shards import ShardReader
 from classifiers.data.sources.source import ImageSource, Places, place_table
 from classifiers.data.transforms import Transform
-from classifiers.errors import require
+from classifiers.errors import require, some_of
 
 logger = logging.getLogger(__name__)
 READING_KEYS = tuple(field.name for field in dataclasses.fields(ReadOptions))
@@ -145,6 +145,9 @@ class ImageDataset(ImageSource):
             self.labels = map_classes(catalog.classes, self.classes, used)[labels]
             return
         present = sorted({label for number in used for label in sets[number]})
+        if classes is None and self.split == "train" and len(present) < len(names):
+            absent = sorted(set(names) - {names[label] for label in present})
+            _warn_once(f"No training image of {self.root} has the labels {some_of(absent)}.")
         positions = map_classes(catalog.classes, self.classes, present)
         table = np.zeros((len(sets), len(self.classes)), np.uint8)
         for number in used:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from classifiers.data.sources.catalog import TEST, TRAIN, CatalogBuilder, dev_is_a_split
-from classifiers.data.sources.cells import is_image_name
+from classifiers.data.sources.cells import as_list, is_image_name
 from classifiers.data.sources.locate import Locator, split_of_path
 from classifiers.data.sources.options import ReadOptions
 from classifiers.data.sources.table import Labels, Row, Table, check_spelling
@@ -31,6 +31,8 @@ def add_tables(builder: CatalogBuilder, tables: list[Locator], options: ReadOpti
         builder.multi_label = True
     for listing in listings:
         table = listing.table
+        if not table.has_sets and any(other.table.has_sets for other in listings):
+            listing.rows = list(map(_unwrapped, listing.rows))
         builder.warnings += table.warnings + check_spelling(table)
         builder.declared_classes.update(table.classes)
         _add_rows(builder, listing, options)
@@ -43,6 +45,12 @@ def add_tables(builder: CatalogBuilder, tables: list[Locator], options: ReadOpti
             builder.warnings.append(
                 f"{table.file} has no column for {some_of(absent)}, so none of its images has it."
             )
+
+
+def _unwrapped(row: Row) -> Row:
+    """`[3]` passes for a name in a table with no longer lists, but not beside one that has them."""
+    items = as_list(row.label)
+    return row._replace(labels=tuple(items)) if items and len(items) == 1 else row
 
 
 def _list_images(locator: Locator) -> _Listing:
