@@ -77,10 +77,8 @@ def ceiling_of(job: Job) -> Contender:
     job.cfg.optimizer.lr = 0.0
     run = resolve(job.cfg)
     run.train.place(job.device)
-    model, batches = (
-        build_model(run.card, None, run.cfg.model),
-        repeat(next(iter(run.train.loader))),
-    )
+    model = build_model(run.card, None, run.cfg.model)
+    batches = repeat(next(iter(run.train.loader)))
     parts = model, batches, run.cfg.optimizer, run.cfg.train, job.precision, job.use_ipex
     return _ours(*build_trainer(*parts), job.options)
 

@@ -50,7 +50,7 @@ def verdict(passed: object, summary: str, **facts: Any) -> Outcome:
 class Check:
     """
     Attributes:
-        function: `module:name` in this package. It takes a `Site`, and gives an `Outcome`.
+        function: `module:name`. It takes a `Site`, and gives an `Outcome`.
         needs: the check without which this one would only fail for the same reason.
         fix: for a failure that names none of its own.
         seconds: its time limit.
@@ -65,23 +65,23 @@ class Check:
 
 # The ranks connect in `collectives`. Before it each is alone, so a fault is known to be its own.
 CHECKS = (
-    Check("packages", "installed:packages", None, SETUP),
-    Check("hardware", "installed:hardware", "packages", _DRIVER),
-    Check("devices", "installed:devices", "packages", _DRIVER),
-    Check("libjpeg-turbo", "installed:libjpeg_turbo", "packages"),
-    Check("extension", "installed:extension", "packages"),
-    Check("cores", "installed:cores", "devices"),
-    Check("shared-memory", "installed:shared_memory", None),
-    Check("step", "steps:step", "devices", f"{_DRIVER} {_REPORT}"),
-    Check("copies", "loading:copies", "devices"),
-    Check("pixels", "loading:pixels", "devices"),
-    Check("compile", "steps:compiled", "devices", "Leave train.compile off.", 300),
-    Check("collectives", "steps:collectives", "devices", _PEERS),
-    Check("gradients", "steps:gradients", "collectives"),
-    Check("sync-bn", "steps:sync_bn", "collectives", f"Leave train.sync_bn off. {_REPORT}"),
-    Check("evaluation", "runs:evaluation", "collectives"),
-    Check("resume", "runs:resume", "collectives"),
-    Check("speed", "speed:speed", "collectives", seconds=300),
+    Check("packages", ".installed:packages", None, SETUP),
+    Check("hardware", ".installed:hardware", "packages", _DRIVER),
+    Check("devices", ".installed:devices", "packages", _DRIVER),
+    Check("libjpeg-turbo", ".installed:libjpeg_turbo", "packages"),
+    Check("extension", ".installed:extension", "packages"),
+    Check("cores", ".installed:cores", "devices"),
+    Check("shared-memory", ".installed:shared_memory", None),
+    Check("step", ".steps:step", "devices", f"{_DRIVER} {_REPORT}"),
+    Check("copies", ".loading:copies", "devices"),
+    Check("pixels", ".loading:pixels", "devices"),
+    Check("compile", ".steps:compiled", "devices", "Leave train.compile off.", 300),
+    Check("collectives", ".steps:collectives", "devices", _PEERS),
+    Check("gradients", ".steps:gradients", "collectives"),
+    Check("sync-bn", ".steps:sync_bn", "collectives", f"Leave train.sync_bn off. {_REPORT}"),
+    Check("evaluation", ".runs:evaluation", "collectives"),
+    Check("resume", ".runs:resume", "collectives"),
+    Check("speed", ".speed:speed", "collectives", seconds=300),
 )
 
 

@@ -42,10 +42,20 @@ def _photo(rng: np.random.Generator) -> Image.Image:
     return Image.fromarray(total.astype(np.uint8))
 
 
+class _Network(nn.Sequential):
+    """It has its own `forward`, since `compile` passes over those of torch.nn."""
+
+    was_compiled = False
+
+    def forward(self, input: torch.Tensor) -> torch.Tensor:
+        self.was_compiled = torch.compiler.is_compiling()
+        return super().forward(input)
+
+
 def small_model() -> ClassificationNet:
     """Smooth throughout: at a ReLU or a maximum, rounding could change a whole gradient."""
     torch.default_generator.manual_seed(0)
-    network = nn.Sequential(
+    network = _Network(
         nn.Conv2d(3, 16, 3, 2, 1, bias=False),
         nn.BatchNorm2d(16),
         nn.GELU(),

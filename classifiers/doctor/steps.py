@@ -14,14 +14,14 @@ from torch.nn import functional as F
 
 from classifiers.config import default_train
 from classifiers.data import Batch
-from classifiers.device import Precision, choose_precision
+from classifiers.device import Device, Precision, choose_precision
 from classifiers.device.distributed import gather_all, group_for
 from classifiers.device.precision import has_native_bf16
 from classifiers.doctor.checks import SKIPPED, Outcome, verdict
 from classifiers.doctor.samples import CLASSES, distance, small_model
 from classifiers.doctor.site import Site
 from classifiers.engine.train import build_trainer
-from classifiers.errors import UserError
+from classifiers.errors import UserError, require
 from classifiers.modeling.classification_net import IMAGENET_MEAN, IMAGENET_STD
 
 _STEPS, _BATCH = 3, 16
@@ -36,22 +36,28 @@ _ALONE = "there is one process; --num-gpus 2 or more checks this"
 
 def step(site: Site) -> Outcome:
     device = site.device()
-    errors, notes, passed = {}, [], True
+    errors, absent = {}, []
     for name in ("float32", "bfloat16", "float16"):
         try:
-            precision = (
-                Precision(device) if name == "float32" else choose_precision(device, True, name)
-            )
-        except UserError:
-            notes.append(f"no {name} on this device")
-            continue
-        if name == "bfloat16" and device.is_gpu and not has_native_bf16(device):
-            notes.append(f"no {name} on this device")
-            continue
-        errors[name] = max(_error(precision, optimizer)[0] for optimizer in _OPTIMIZERS)
-        notes.append(_in_words(errors[name], precision))
-        passed &= errors[name] <= _TOLERANCES[precision.dtype]
-    return verdict(passed, f"SGD and AdamW differ from the CPU's by {', '.join(notes)}", **errors)
+            precision = _precision(device, name)
+            errors[precision] = max(_error(precision, kind)[0] for kind in _OPTIMIZERS)
+        except (UserError, RuntimeError) as error:
+            # oneDNN refuses the short types on some CPUs, which do not train in them by default.
+            if name == "float32" or (device.is_gpu and isinstance(error, RuntimeError)):
+                raise
+            absent.append(f"\n{name} is left out: {str(error).splitlines()[0]}")
+    found = ", ".join(_in_words(error, precision) for precision, error in errors.items())
+    return verdict(
+        all(error <= _TOLERANCES[precision.dtype] for precision, error in errors.items()),
+        f"SGD and AdamW differ from the CPU's by {found}{''.join(absent)}",
+        **{str(precision): error for precision, error in errors.items()},
+    )
+
+
+def _precision(device: Device, name: str) -> Precision:
+    is_absent = name == "bfloat16" and device.is_gpu and not has_native_bf16(device)
+    require(not is_absent, "this device does not have it")
+    return Precision(device) if name == "float32" else choose_precision(device, True, name)
 
 
 def compiled(site: Site) -> Outcome:
@@ -62,7 +68,9 @@ def compiled(site: Site) -> Outcome:
     if not shutil.which(compiler):
         return Outcome(SKIPPED, f"train.compile needs a compiler, and {compiler} is not found")
     precision = choose_precision(device, None)
-    error, _ = _error(precision, compile=True)
+    error, model = _error(precision, compile=True)
+    if not model.get_submodule("model").was_compiled:
+        return verdict(False, "train.compile had no effect. Is TORCHDYNAMO_DISABLE set?")
     summary = f"compiled steps differ from the CPU's by {_in_words(error, precision)}"
     return verdict(error <= _TOLERANCES[precision.dtype], summary, error=error)
 
@@ -109,7 +117,8 @@ def sync_bn(site: Site) -> Outcome:
 
 def _together(site: Site, what: str, **options: bool) -> Outcome:
     precision = choose_precision(site.join(), None)
-    error, weights = _error(precision, rank=site.rank, world_size=site.world_size, **options)
+    error, model = _error(precision, torch.optim.SGD, site.rank, site.world_size, **options)
+    weights = [parameter.detach().cpu().tolist() for parameter in model.parameters()]
     alike = all(other == weights for other in gather_all(weights))
     summary = f"{what} differ from one CPU's by {_in_words(error, precision)}"
     summary += ", and end in the same weights" if alike else ", and the ranks' weights differ"
@@ -135,8 +144,8 @@ def _error(
     rank: int = 0,
     world_size: int = 1,
     **options: bool,
-) -> tuple[float, list[float]]:
-    """The largest error in how a tensor of the model changes, and the weights that result.
+) -> tuple[float, nn.Module]:
+    """The largest error in how a tensor of the model changes, and the trained model.
 
     Args:
         options: keys of `train`.
@@ -157,8 +166,7 @@ def _error(
         for key, value in expected.items()
         if value.is_floating_point()
     )
-    weights = [ours[key].flatten() for key, _ in trainer.net.named_parameters()]
-    return error, torch.cat(weights).tolist()
+    return error, trainer.net
 
 
 def _plain_loop(kind: Any, rank: int, world_size: int, sync_bn: bool) -> nn.Module:

@@ -1,8 +1,8 @@
 """One rank: runs each check that the command names, and sends back its outcome."""
 
 import faulthandler
+import importlib
 import os
-import pkgutil
 import signal
 import sys
 import threading
@@ -18,8 +18,9 @@ from classifiers.errors import UserError
 
 
 def run_check(function: str, site: Site) -> Outcome:
+    module, _, name = function.partition(":")
     try:
-        return pkgutil.resolve_name(f"classifiers.doctor.{function}")(site)
+        return getattr(importlib.import_module(module, __package__), name)(site)
     except Exception as error:
         traceback.print_exc()
         first_line = str(error).strip().partition("\n")[0]
