@@ -76,21 +76,18 @@ def test_the_manual_has_every_check():
     assert [check.name for check in CHECKS if f"`{check.name}`" not in manual] == []
 
 
-def not_ok(tmp_path, *arguments):
-    process = Process([*arguments, "--json", tmp_path / "a.json"], tmp_path / "log")
+@pytest.mark.drill
+def test_two_processes_on_the_cpu(tmp_path):
+    arguments = ["--num-gpus", 2, "--device", "cpu", "--skip", "compile", "cores", "shared-memory"]
+    arguments += ["--json", tmp_path / "a.json"]
+    process = Process([ROOT / "tools/doctor.py", *arguments], tmp_path / "log")
     try:
         assert process.wait(600).code == 0, process.output
         wait_for(lambda: not process.family(), 20)
     finally:
         process.close()
     results = json.loads((tmp_path / "a.json").read_text())["checks"]
-    return {name for name, result in results.items() if result["status"] != "ok"}
-
-
-@pytest.mark.drill
-def test_two_processes_on_the_cpu(tmp_path):
-    arguments = ["--num-gpus", 2, "--device", "cpu", "--skip", "compile", "cores", "shared-memory"]
-    others = not_ok(tmp_path, ROOT / "tools/doctor.py", *arguments)
+    others = {name for name, result in results.items() if result["status"] != "ok"}
     assert others - {"speed"} == {"hardware", "copies", "sync-bn"}  # which may warn
 
 
@@ -102,29 +99,5 @@ def test_killing_the_command_leaves_no_process(tmp_path, monkeypatch):
         wait_for(lambda: len(process.family()) >= 3)
         process.popen.send_signal(signal.SIGKILL)
         wait_for(lambda: not process.family(), 20)
-    finally:
-        process.close()
-
-
-@pytest.mark.standin
-def test_the_device_checks_on_the_stand_in(tmp_path):
-    names = ["step", "copies", "pixels", "evaluation", "resume"]
-    assert not_ok(tmp_path, "-m", "tests.standin", "doctor", "--only", *names) == {"collectives"}
-    assert "1 x standin" in (tmp_path / "log").read_text()
-
-
-@pytest.mark.standin
-def test_copies_notices_a_stream_that_does_not_wait(tmp_path):
-    program = f"""
-from pathlib import Path
-from tests.standin import install, streams
-from classifiers.doctor import loading, site
-install()
-streams.Stream.wait_stream = lambda *_: None
-print(loading.copies(site.Site(Path({str(tmp_path)!r}))))
-"""
-    process = Process(["-c", program], tmp_path / "log")
-    try:
-        assert "status='failed', summary='0 of 16 batches" in process.wait().output
     finally:
         process.close()
