@@ -53,7 +53,8 @@ class Workload:
         smooth = InterpolationMode.BILINEAR
         if ours.name == "trivial":
             return [library.TrivialAugmentWide(interpolation=smooth)]
-        magnitude = ours.magnitude * (3 if ours.name == "timm" else 1)  # of 30, and timm's of 10
+        scale = 3 if ours.name == "timm" else 1  # torchvision counts to 30, and timm to 10
+        magnitude = scale * (ours.magnitude or 0)
         return [library.RandAugment(ours.num_ops, magnitude, interpolation=smooth)]
 
     @property
