@@ -14,6 +14,7 @@ import torch
 from PIL import Image
 from torch.nn import functional as F
 
+from classifiers.data.device_operations import WITHOUT_WAITING
 from classifiers.data.images import render
 from classifiers.errors import require
 
@@ -48,8 +49,9 @@ def apply_operations(image: torch.Tensor, operations: Sequence[tuple[str, float]
     work: Any = image
     if on_host:
         work = Image.merge("RGB", [Image.fromarray(plane) for plane in image.numpy()])
+    by_name = BY_NAME if on_host else BY_NAME | WITHOUT_WAITING
     for name, amount in operations:
-        work = BY_NAME[name](work, amount)
+        work = by_name[name](work, amount)
     return torch.from_numpy(np.stack(work.split())) if on_host else work
 
 

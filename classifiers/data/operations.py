@@ -8,11 +8,12 @@ from PIL import Image
 from torchvision.transforms import InterpolationMode
 from torchvision.transforms.v2 import functional as F
 
+from classifiers.data.device_operations import MEAN_COLOUR
+
 _BILINEAR = InterpolationMode.BILINEAR
-_MEAN = [124, 116, 104]
 
 
-def _shear(image: Any, x: float, y: float, fill: Any = 0) -> Any:
+def _shear(image: Any, x: float, y: float, fill: Any = None) -> Any:
     degrees = [math.degrees(math.atan(slope)) for slope in (x, y)]
     return F.affine(image, 0.0, [0, 0], 1.0, degrees, _BILINEAR, fill, center=[0, 0])
 
@@ -22,7 +23,7 @@ def _translate(image: Any, x: float, y: float) -> Any:
 
 
 def _slide(image: Any, x: float, y: float) -> Any:
-    return F.affine(image, 0.0, [x, y], 1.0, [0.0, 0.0], _BILINEAR, _MEAN, center=[0, 0])
+    return F.affine(image, 0.0, [x, y], 1.0, [0.0, 0.0], _BILINEAR, MEAN_COLOUR, center=[0, 0])
 
 
 def _lift_shadows(image: Any, levels: float) -> Any:
@@ -51,9 +52,9 @@ BY_NAME: dict[str, Callable[[Any, float], Any]] = {
     "FlipVertical": lambda image, _: F.vertical_flip(image),
     "Invert": lambda image, _: F.invert(image),
     "SolarizeAdd": _lift_shadows,
-    "ShearXOnMean": lambda image, slope: _shear(image, slope, 0, _MEAN),
-    "ShearYOnMean": lambda image, slope: _shear(image, 0, slope, _MEAN),
+    "ShearXOnMean": lambda image, slope: _shear(image, slope, 0, MEAN_COLOUR),
+    "ShearYOnMean": lambda image, slope: _shear(image, 0, slope, MEAN_COLOUR),
     "TranslateXOnMean": lambda image, pixels: _slide(image, pixels, 0),
     "TranslateYOnMean": lambda image, pixels: _slide(image, 0, pixels),
-    "RotateOnMean": lambda image, degrees: F.rotate(image, degrees, _BILINEAR, fill=_MEAN),
+    "RotateOnMean": lambda image, degrees: F.rotate(image, degrees, _BILINEAR, fill=MEAN_COLOUR),
 }

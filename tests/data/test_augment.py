@@ -20,9 +20,10 @@ from classifiers.data.augment import (
     shift,
     timm_choices,
 )
+from classifiers.data.device_operations import WITHOUT_WAITING
 from classifiers.data.images import render
 from classifiers.data.operations import BY_NAME
-from tests.helpers import photo
+from tests.helpers import error_between, photo
 
 
 @pytest.mark.parametrize(
@@ -137,6 +138,20 @@ def test_without_the_kernel_the_pixels_are_the_same(monkeypatch):
     expected = [policy(pixels, random.Random(seed)) for seed in range(60)]
     monkeypatch.setattr(render, "kernel", None)
     assert all(torch.equal(policy(pixels, random.Random(n)), expected[n]) for n in range(60))
+
+
+@pytest.mark.parametrize("name", WITHOUT_WAITING)
+def test_the_devices_operations_are_torchvisions(name):
+    plain = name.removesuffix("OnMean")
+    (amounts,) = (values for each, values, _ in choices("trivial", 31, 45) if each == plain)
+    for size in ((45, 31), (16, 16), (2, 5)):
+        pixels = v2.functional.pil_to_tensor(photo(*size))
+        pixels[2] = 90  # a flat channel
+        before = pixels.clone()
+        for amount in (sign * amount for amount in amounts[::5] for sign in (1, -1)):
+            ours, expected = WITHOUT_WAITING[name](pixels, amount), BY_NAME[name](before, amount)
+            assert ours.dtype == torch.uint8 and error_between(ours, expected).max() <= 1
+        assert torch.equal(pixels, before)
 
 
 def test_shift_reaches_every_offset():
