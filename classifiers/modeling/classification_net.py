@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from classifiers.checkpoint.card import SINGLE_LABEL
-from classifiers.device import BufferPool
+from classifiers.device import BufferPool, Device
 from classifiers.errors import require, suggestion
 from classifiers.modeling.batch_transforms import Blend, erase, mix
 from classifiers.modeling.providers import provider_of
@@ -176,7 +176,7 @@ class ClassificationNet(nn.Module):
             images = erase(images, self.erasing, getattr(inputs, "seeds", None))
         images, blend = mix(images, self.mixup, self.cutmix)
         logits, *auxiliary = _all_logits(self.model(images))
-        labels = labels.to(self.device, non_blocking=self.device.type == "cuda")
+        labels = labels.to(self.device, non_blocking=Device(self.device).is_gpu)
         targets = self._task.targets(labels, logits)
         loss = self._mean_loss(logits.float(), targets, blend)
         for extra in auxiliary:
@@ -184,7 +184,7 @@ class ClassificationNet(nn.Module):
         return loss
 
     def _prepare(self, images: torch.Tensor) -> torch.Tensor:
-        images = images.to(self.device, non_blocking=self.device.type == "cuda")
+        images = images.to(self.device, non_blocking=Device(self.device).is_gpu)
         if images.dim() == 4 and self._is_channels_last():  # while they are still bytes
             images = images.contiguous(memory_format=torch.channels_last)
         return self.normalize(images)
