@@ -2,7 +2,7 @@ PYTHON := .conda/bin/python
 PROJECT := setup.py $(wildcard classifiers/data/images/csrc/*)
 
 .DELETE_ON_ERROR:
-.PHONY: setup setup-ipex setup-dali demo lint test drills
+.PHONY: setup setup-ipex setup-dali demo lint test drills test-standin
 .PHONY: test-ipex test-dali test-install test-accuracy test-families test-compat test-sanitizers
 
 setup: .conda/.installed
@@ -48,6 +48,9 @@ test-install: setup
 
 test-compat: setup
 	$(PYTHON) -m pytest -q -n 2 -m compat tests/compat
+
+test-standin: setup
+	$(PYTHON) -m pytest -q -m standin tests/standin
 
 test-sanitizers: setup
 	$(PYTHON) -m tests.sanitizers

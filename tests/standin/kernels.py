@@ -7,6 +7,7 @@ from tests.standin.memory import as_device, as_host, is_ours, is_pinned, on_meta
 
 aten = torch.ops.aten
 _INDEXING = (aten.index, aten.index_put_, aten._index_put_impl_)
+_FUSED = (aten._fused_sgd_, aten._fused_adam_, aten._fused_adamw_)
 _TELLS_THE_HOST = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 
 
@@ -37,6 +38,22 @@ def _waits(op, args, kwargs):
     return not _TELLS_THE_HOST.isdisjoint(op.tags) and kwargs.get("output_size") is None
 
 
+def _layout(tensor):
+    strides = [stride for stride, size in zip(tensor.stride(), tensor.shape) if size > 1]
+    return tensor.device, tensor.dtype, tensor.shape, strides
+
+
+def _check_fused(op, args):
+    """CUDA's fused optimizers refuse what the CPU's would silently get wrong."""
+    lists = [item for item in args if isinstance(item, list) and item]
+    if op.overloadpacket is not aten._fused_sgd_:
+        steps = lists.pop()
+        if not all(map(is_ours, steps)):
+            raise RuntimeError(f"{op} needs its step counts on the device.")
+    if any(len({str(_layout(tensor)) for tensor in group}) > 1 for group in zip(*lists)):
+        raise RuntimeError(f"{op} needs the same dtype, device and layout in weights and state.")
+
+
 def run(op, *args, **kwargs):
     if op.is_view or op.overloadpacket is aten.set_:
         return on_metadata(op, *args, **kwargs)
@@ -47,6 +64,8 @@ def run(op, *args, **kwargs):
         raise RuntimeError(
             f"Expected all tensors to be on the same device, but {op} got {NAME}:0 and cpu."
         )
+    if op.overloadpacket in _FUSED:
+        _check_fused(op, args)
     streams.before_use(tensors)
     if _waits(op, args, kwargs):
         streams.current_stream().synchronize()
@@ -55,7 +74,12 @@ def run(op, *args, **kwargs):
     if "device" in kwargs:
         kwargs["device"] = torch.device("cpu")
     args, kwargs = each(lambda tensor: hosts[id(tensor)], (args, kwargs))
-    result = op(*args, **kwargs)
+    # Python gets a number for the tensor that C++ had wrapped it in, which fits another overload.
+    unwrapped = any(
+        isinstance(item.type, torch.TensorType) and not torch.is_tensor(value)
+        for item, value in zip(op._schema.arguments, args)
+    )
+    result = (op.overloadpacket if unwrapped else op)(*args, **kwargs)
     for tensor in written:
         if (host := hosts[id(tensor)]).shape != tensor.shape:  # it was resized
             as_device(host, tensor)
