@@ -93,7 +93,11 @@ class Device:
 
     def compile(self, model: nn.Module) -> None:
         """In place, so that the names of the weights stay the same."""
-        model.compile()
+        if not type(model).__module__.startswith("torch.nn."):
+            model.compile()
+            return
+        forward = model.forward  # the compiler never starts in torch's own code, as Sequential's is
+        model.forward = torch.compile(lambda *inputs: forward(*inputs))
 
     def upload(self, tensor: Any) -> Any:
         """Copies a tensor on a side stream, beside the work already queued on the device."""

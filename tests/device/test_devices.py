@@ -22,7 +22,7 @@ from classifiers.device import (
 )
 from classifiers.errors import UserError
 from tests.engine.test_resume import EVERYTHING, stop
-from tests.helpers import ROOT, write
+from tests.helpers import write
 from tests.reference import on_training_pass, plain_loss
 
 on_each_device = pytest.mark.parametrize("kind", runtime.available_kinds())
@@ -84,8 +84,12 @@ def test_no_feature_is_ignored_beside_the_others(kind, run, own_digits):
 @pytest.mark.drill
 @on_each_device
 def test_compiling_keeps_the_weights_and_their_names(kind, run, monkeypatch):
-    run.config = ROOT / "tests/configs/own_forward.py"
-    plain = [f"train.device={kind}", "train.max_iter=8", "train.ema.enabled=true"]
+    plain = [
+        f"train.device={kind}",
+        "train.max_iter=8",
+        "train.ema.enabled=true",
+        "model.model.dropout=0",
+    ]
     expected = run.sibling("eager").train(*plain)
     monkeypatch.setenv("TORCH_LOGS", "graph_code")
     assert "TRACED GRAPH" in run.spawn(*plain, "train.compile=true").output
