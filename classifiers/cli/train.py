@@ -57,17 +57,20 @@ def _run_rank(args: argparse.Namespace, rank: Rank) -> int:
     from classifiers.logs import log_nowhere, log_to_console
 
     with handling(exit_at_once), log_nowhere() if rank.rank else log_to_console():
-        from classifiers.engine.job import open_job, read_config
-        from classifiers.engine.test import do_test
-        from classifiers.engine.train import do_train
+        from classifiers.engine.job import read_config
+        from classifiers.engine.run import run_job
 
         try:
             cfg = read_config(args.config_file, args.opts)
-            with open_job(cfg, rank, args.config_file, args.overwrite) as job:
-                if args.eval_only:
-                    do_test(job, args.resume, args.opts, args.overwrite)
-                else:
-                    do_train(job, args.resume, args.overwrite)
+            run_job(
+                cfg,
+                rank,
+                config_file=args.config_file,
+                resume=args.resume,
+                overwrite=args.overwrite,
+                eval_only=args.eval_only,
+                overrides=args.opts,
+            )
         except Stopped as stop:
             if rank.local_rank == 0:
                 print(_how_to_go_on(args, stop.number, stop.saved), file=sys.stderr, flush=True)
