@@ -1,6 +1,7 @@
 """Fine-tunes a pretrained network on a folder of photos: set dataloader.train.dataset.root.
 
 The preprocessing comes with the weights. The batch and the length follow the size of the dataset.
+The rates are suggested by the network's family; those after the commas are for random weights.
 """
 
 from .common.data import dataloader
@@ -9,7 +10,8 @@ from .common.optim import AdamW as optimizer
 from .common.optim import cosine as lr_multiplier
 from .common.train import train
 
-model.model.name = "timm/resnet50.a1_in1k"
+# That of train.init_checkpoint, if it names one.
+model.model.name = "${oc.select:suggested.network,timm/resnet50.a1_in1k}"
 model.model.pretrained = True
 model.label_smoothing = 0.1
 model.freeze_batch_norm = True  # small batches give noisy statistics
@@ -17,10 +19,14 @@ model.freeze_batch_norm = True  # small batches give noisy statistics
 dataloader.train.dataset.transform.scale = (0.35, 1.0)
 dataloader.train.total_batch_size = None  # 16 to 128
 
-optimizer.lr = 1e-2  # of the new head
-optimizer.params.backbone_lr_factor = 0.1
-optimizer.params.depth_decay = 0.25
-optimizer.params.freeze_below = 0.02  # the first quarter, whose rate would be next to nothing
+optimizer.lr = "${oc.select:suggested.lr,0.01}"  # of the head
+optimizer.weight_decay = "${oc.select:suggested.weight_decay,0.05}"
+optimizer.params.backbone_lr_factor = "${oc.select:suggested.backbone_lr_factor,0.1}"
+optimizer.params.depth_decay = "${oc.select:suggested.depth_decay,0.25}"
+optimizer.params.layer_decay = "${oc.select:suggested.layer_decay,1.0}"
+optimizer.params.freeze_below = "${oc.select:suggested.freeze_below,0.02}"
 
+train.fit_head = None  # if the head is new
+train.score_start = None  # if the head is fitted or comes with the weights
 train.epochs = None  # 5 to 30
 train.output_dir = "output/finetune"

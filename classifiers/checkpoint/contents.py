@@ -60,6 +60,7 @@ class RunRecord:
         inherited: the preprocessing that came with the initial weights.
         blank_start: the initial weights had no BatchNorm statistics.
         defaults: 1 for a run that release 0.1 began, which keeps that release's ways.
+        suggested: the settings that were suggested for the initial weights.
     """
 
     seed: int
@@ -70,6 +71,7 @@ class RunRecord:
     blank_start: bool = False
     channels_last: bool = False
     defaults: int = 2
+    suggested: dict[str, Any] | None = None
 
     def to_dict(self) -> dict[str, Any]:
         parts = {"dataset": to_mapping(self.dataset), "inherited": to_mapping(self.inherited)}

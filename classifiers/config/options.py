@@ -74,6 +74,8 @@ class TrainOptions:
     lower_is_better: bool | None = None
     fold_batch_norm: bool | None = None
     gradient_checkpointing: bool = False
+    fit_head: bool | None = False
+    score_start: bool | None = False
 
 
 def default_train() -> DictConfig:
@@ -96,7 +98,7 @@ def add_defaults(node: DictConfig, defaults: DictConfig, prefix: str = "train") 
 def read_options(train: DictConfig) -> TrainOptions:
     options: TrainOptions = _read(TrainOptions, train)
     positive = {
-        "epochs": options.epochs,
+        "epochs": None if options.epochs == 0 and options.fit_head else options.epochs,
         "max_iter": options.max_iter,
         "log_period": options.log_period,
         "checkpointer.max_to_keep": options.checkpointer.max_to_keep,

@@ -2,6 +2,7 @@
 
 import enum
 import os
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,6 +15,7 @@ FORMAT_VERSION = 2  # the highest that is read
 HEADER = "# classifiers config, format "
 LIVE_PREFIX = "<live "
 UNSET = "<unset>"
+SUGGESTED = "${oc.select:suggested."  # a value that `resolve` may suit to the network
 
 
 def dump_config(cfg: DictConfig) -> str:
@@ -24,8 +26,11 @@ def dump_config(cfg: DictConfig) -> str:
     values = _yaml_safe(OmegaConf.to_container(cfg, resolve=False))
     text = yaml.safe_dump(values, default_flow_style=False, allow_unicode=True, width=9999)
     keys = values.get("dataloader") if isinstance(values.get("dataloader"), dict) else {}
-    would_be_ignored = keys.get("pad") is True or keys.get("intensity_range")  # by release 0.1
-    return f"{HEADER}{2 if would_be_ignored else 1}\n{text}"
+    starts = values.get("train") if isinstance(values.get("train"), dict) else {}
+    # What release 0.1 would ignore.
+    new = [keys.get("pad") is True, keys.get("intensity_range"), SUGGESTED in text]
+    new += [starts.get("fit_head"), starts.get("score_start")]
+    return f"{HEADER}{2 if any(new) else 1}\n{text}"
 
 
 def _yaml_safe(value: Any, is_target: bool = False) -> Any:
@@ -70,3 +75,8 @@ def differences(before: str, after: str) -> dict[str, tuple[Any, Any]]:
     old, new = flatten(before), flatten(after)
     pairs = {key: (old.get(key, UNSET), new.get(key, UNSET)) for key in sorted({*old, *new})}
     return {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
+
+
+def without_suggestions(text: str) -> str:
+    """A dumped config, with the value that each suggested key falls back to."""
+    return re.sub(rf"{re.escape(SUGGESTED)}\w+,([^}}]*)\}}", r"\1", text)

@@ -14,11 +14,16 @@ _DEFAULT_STEPS, _DEFAULT_EPOCHS = 500, (5, 30)
 
 @dataclass(frozen=True)
 class Length:
-    """An epoch is `samples / batch` steps. `samples` is None for a loader with no length."""
+    """An epoch is `samples / batch` steps. `samples` is None for a loader with no length.
+
+    Attributes:
+        scores_start: the first step changes no weight, and is followed by an evaluation.
+    """
 
     max_iter: int
     samples: int | None = None
     batch: int = 1
+    scores_start: bool = False
 
     @property
     def epochs(self) -> float | None:
@@ -26,6 +31,9 @@ class Length:
 
     def epochs_at(self, steps: int) -> float | None:
         return steps * self.batch / self.samples if self.samples else None
+
+    def is_start(self, iteration: int) -> bool:
+        return self.scores_start and iteration == 0
 
     def is_due(self, iteration: int, period: int | None) -> bool:
         """Whether a period ends with this iteration. None is an epoch, and 0 is never."""
@@ -43,10 +51,11 @@ def run_length(loader: Any, options: TrainOptions) -> Length:
     samples, batch = (
         (split.size, loader.total_batch_size) if split.can_seek else (split.num_batches, 1)
     )
-    if options.max_iter:
-        return Length(options.max_iter, samples, batch)
+    scores_start = bool(options.score_start or options.epochs == 0)
+    if options.max_iter or options.epochs == 0:
+        return Length(options.max_iter or 1, samples, batch, scores_start)
     if not samples:
         raise UserError("dataloader.train has no length, so it has no epochs. Set train.max_iter.")
     fewest, most = _DEFAULT_EPOCHS
     epochs = options.epochs or min(max(math.ceil(_DEFAULT_STEPS * batch / samples), fewest), most)
-    return Length(max(1, int(epochs * samples // batch)), samples, batch)
+    return Length(max(1, int(epochs * samples // batch)), samples, batch, scores_start)

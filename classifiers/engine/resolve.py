@@ -24,6 +24,7 @@ from classifiers.data.splits import Split
 from classifiers.device import CPU
 from classifiers.device.distributed import on_main
 from classifiers.engine.length import Length, run_length
+from classifiers.engine.suggestions import suggest_network, suit_to_network
 from classifiers.errors import require
 from classifiers.modeling import ClassificationNet
 from classifiers.modeling.classification_net import Normalize
@@ -62,6 +63,7 @@ def resolve(given: DictConfig, weights: Checkpoint | None = None, resume: bool =
     run = weights.run if weights and resume else None
     seed = run.seed if run else options.seed
     cfg.train.seed = on_main(lambda: secrets.randbits(31)) if seed is None else seed
+    suggest_network(cfg, weights)
     inherited = run.inherited if run else inherited_preprocessing(cfg.model, weights)
     size = preprocessing.fill_geometry(cfg.dataloader, inherited)
     fit_network(cfg.model, size)
@@ -95,11 +97,13 @@ def resolve(given: DictConfig, weights: Checkpoint | None = None, resume: bool =
         cfg.train.best_metric = options.best_metric.replace(
             "accuracy", task_named(card.task).best_metric
         )
-    length = run_length(train.loader, options)
-    cfg.train.max_iter, cfg.train.epochs = length.max_iter, length.epochs or options.epochs
-    _resolve_optimizer(cfg, train.total_batch_size)
     if run and run.defaults == 1:
         _keep_first_defaults(cfg)
+    else:
+        suit_to_network(cfg, card, weights, run)
+    length = run_length(train.loader, read_options(cfg.train))
+    cfg.train.max_iter, cfg.train.epochs = length.max_iter, length.epochs or options.epochs
+    _resolve_optimizer(cfg, train.total_batch_size)
     OmegaConf.set_readonly(cfg, True)
     return Resolved(cfg, card, inherited, train, test, length)
 
@@ -229,5 +233,6 @@ def _resolve_optimizer(cfg: DictConfig, batch: int | None) -> None:
 def _keep_first_defaults(cfg: DictConfig) -> None:
     """A run of release 0.1 goes on with its parameter groups and its arithmetic."""
     cfg.train.fold_batch_norm = bool(cfg.train.fold_batch_norm)
+    cfg.train.fit_head = cfg.train.score_start = False
     if calls(cfg.optimizer.get("params"), parameter_groups):
         cfg.optimizer.params.decay_exemptions, cfg.optimizer.params.freeze_below = False, 0.0

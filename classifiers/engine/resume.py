@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from classifiers.checkpoint import Checkpoint, CheckpointStore, ModelCard, RunRecord
 from classifiers.config import differences
-from classifiers.config.save import UNSET
+from classifiers.config.save import UNSET, without_suggestions
 from classifiers.data.splits import Split
 from classifiers.device.distributed import on_main
 from classifiers.engine.hooks import Evaluation
@@ -34,7 +34,7 @@ def find_start(store: CheckpointStore, config: str, seed: int | None) -> Checkpo
             f"{saved.origin} was written by another trainer, so it cannot be resumed. Start from "
             "its weights with train.init_checkpoint, in another train.output_dir."
         )
-    changes = differences(run.config, config)
+    changes = differences(run.config, without_suggestions(config) if run.defaults == 1 else config)
     # A key that this release has added is no change.
     changes = {key: pair for key, pair in changes.items() if pair != (UNSET, None)}
     if run.defaults == 1:  # `resolve` keeps it off

@@ -20,6 +20,7 @@ from classifiers.device.distributed import (
     synchronize_batch_norm,
 )
 from classifiers.engine import hooks, resume
+from classifiers.engine.head import fit_head
 from classifiers.engine.job import Job
 from classifiers.engine.memory import AdvisingTester, advising
 from classifiers.engine.resolve import Resolved, resolve
@@ -59,6 +60,9 @@ def do_train(job: Job, should_resume: bool = False, overwrite: bool = False) -> 
     model = build_model(card, weights, cfg.model, new_classes=not saved, resample=not saved)
     check_model(model, card, test.image_sizes if test else [], train.image_sizes)
     record = _record(run, job.config_text, model, job.device, saved.run if saved else None)
+    if cfg.train.fit_head and not saved:
+        job.device.place(model, record.channels_last)
+        fit_head(model, card, train, test, job.test_precision, is_needed=bool(options.fit_head))
     trainer, average = build_trainer(
         model, train.loader, cfg.optimizer, cfg.train, job.precision, job.use_ipex, saved
     )
@@ -76,11 +80,12 @@ def do_train(job: Job, should_resume: bool = False, overwrite: bool = False) -> 
     trainer.register_hooks(
         [
             None if saved else hooks.Begin(folder, job.config_text),
-            hooks.LearningRate(build_schedule(cfg.get("lr_multiplier"))),
+            hooks.LearningRate(build_schedule(cfg.get("lr_multiplier")), length.scores_start),
             hooks.Averaging(average, options.ema.period) if average else None,
             evaluation,
             *build(cfg.train.hooks),
             hooks.Logging(folder.path, length, options.log_period, eval_period),
+            hooks.Advice(folder, tester),
             hooks.Report(folder, tester, card),
             checkpoints,
             hooks.StopOnSignal(job.stop, checkpoints),
@@ -162,6 +167,7 @@ def _record(
         blank_start=earlier.blank_start if earlier else not has_statistics(model.state_dict()),
         channels_last=uses_channels_last(run.cfg.train.channels_last, device, model, earlier),
         defaults=earlier.defaults if earlier else RunRecord.defaults,
+        suggested=dict(run.cfg.get("suggested") or {}),
     )
 
 
@@ -170,7 +176,9 @@ def _log_plan(run: Resolved, model: nn.Module) -> None:
     logger.info(f"Model:      {name}, {sum(p.numel() for p in model.parameters()):,} parameters")
     train, length = run.train, run.length
     plan = [f"{length.max_iter:,} iterations"]
-    if length.epochs:
+    if length.max_iter == 1 and length.scores_start:
+        plan = ["one iteration, which changes no weight"]
+    elif length.epochs:
         plan[0] += f" ({length.epochs:.3g} epochs)"
     if train.can_seek:
         plan += [f"batch {train.total_batch_size}", f"{train.num_workers} workers a process"]

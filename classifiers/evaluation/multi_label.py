@@ -75,6 +75,10 @@ class MultiLabelPredictions(Scored):
         """Of the given answer that the model doubts most, be it a yes or a no."""
         return np.where(self.labels, self.probabilities, 1 - self.probabilities).min(1)
 
+    def against_chance(self) -> tuple[str, float, float]:
+        (key, title), shares = self.TITLES[0], self.labels.mean(0)
+        return title, self.summary()[key], float(shares[shares > 0].mean() if shares.any() else 1)
+
     def most_disputed(self) -> np.ndarray:
         return np.lexsort((-self.losses, self.label_probability))
 

@@ -46,6 +46,10 @@ class Scored:
     def summary(self) -> dict[str, float]:
         raise NotImplementedError
 
+    def against_chance(self) -> tuple[str, float, float]:
+        """The title of a score, its value, and what guessing would give."""
+        raise NotImplementedError
+
     def most_disputed(self) -> np.ndarray:
         """The rows, those with the likeliest wrong label first."""
         raise NotImplementedError
@@ -150,6 +154,9 @@ class Predictions(Scored):
         size = int(max(self.labels.max(), self.predicted.max())) + 1
         columns = (self.labels, self.predicted[~self.is_broken], self.labels[self.correct])
         return metrics.class_table(self.name, *(np.bincount(c, minlength=size) for c in columns))
+
+    def against_chance(self) -> tuple[str, float, float]:
+        return "balanced accuracy", self.balanced_accuracy, 1 / len(np.unique(self.labels))
 
     def most_disputed(self) -> np.ndarray:
         """By how much likelier the model finds another class than the label, then by loss."""

@@ -36,7 +36,12 @@ def write_report(
 ) -> Path:
     """`results` is the content of eval.json, and `metrics` the lines of metrics.json. `seen`
     has the `few_views` of training and of evaluation."""
-    values: dict[str, Any] = dict(results=results, curves=_curves(metrics), found=found, box=charts)
+    values: dict[str, Any] = dict(
+        results=results,
+        curves=_curves(metrics) if len(metrics) > 1 else [],
+        found=found,
+        box=charts,
+    )
     values |= dict(seen=seen or {}, words=class_in_words)
     if found:
         ranking = found.most_disputed()

@@ -52,6 +52,11 @@ class Tester:
                 "training images, so the scores will be too good."
             )
 
+    @property
+    def predictions(self) -> Scored | None:
+        """Of the latest evaluation."""
+        return self._predictions
+
     def _new_evaluator(self) -> tuple[Any, ClassificationAcc | None]:
         """The evaluator, and ours if it is among its parts."""
         evaluator = build(self._evaluator)

@@ -15,6 +15,7 @@ logger = logging.getLogger(__name__)
 
 class Task(Protocol):
     best_metric: str  # what `model_best.pth` goes by, unless the config says
+    is_exclusive: bool  # an image has exactly one class
 
     def targets(self, labels: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
         """A loader's labels, as a loss takes them."""
@@ -46,7 +47,7 @@ class Task(Protocol):
 class SingleLabel:
     """Each image is of one class. A label is its number, or a probability for each class."""
 
-    best_metric = "accuracy"
+    best_metric, is_exclusive = "accuracy", True
     _batches_to_check = 10
 
     def targets(self, labels: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
@@ -96,7 +97,7 @@ class MultiLabel:
     A class's weight is that of its yeses, as `pos_weight` is in PyTorch's binary cross-entropy.
     """
 
-    best_metric = "mean_average_precision"
+    best_metric, is_exclusive = "mean_average_precision", False
 
     def targets(self, labels: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
         if labels.shape == logits.shape:

@@ -11,4 +11,9 @@ OLD_DEFAULTS = {
     ("afde526", recipe): _ON_A_CPU
     for recipe in ("demo", "folder_toynet", "food101_r50", "imagenet_r50", "imagenet_r50_v2")
 }
-OLD_DEFAULTS["afde526", "finetune"] = [*_ON_A_CPU, "optimizer.params.freeze_below=0"]
+OLD_DEFAULTS["afde526", "finetune"] = [
+    *_ON_A_CPU,
+    "optimizer.params.freeze_below=0",
+    "train.fit_head=false",
+    "train.score_start=false",
+]

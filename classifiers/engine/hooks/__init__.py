@@ -1,11 +1,13 @@
 """What happens between steps. `do_train` lists the hooks in the order they need."""
 
+from classifiers.engine.hooks.advice import Advice
 from classifiers.engine.hooks.evaluation import Evaluation, Report
 from classifiers.engine.hooks.saving import Begin, Checkpoints, StopOnSignal
 from classifiers.engine.hooks.weights import Averaging, LearningRate
 from classifiers.engine.hooks.writing import Logging
 
 __all__ = [
+    "Advice",
     "Averaging",
     "Begin",
     "Checkpoints",

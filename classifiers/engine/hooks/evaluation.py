@@ -16,6 +16,7 @@ from classifiers.engine.folder import RunFolder
 from classifiers.engine.hooks.saving import Checkpoints, save_and_stop
 from classifiers.engine.trainer import Hook
 from classifiers.errors import Stopped, require
+from classifiers.evaluation.features import with_cache
 from classifiers.evaluation.report import few_views, write_report
 from classifiers.evaluation.tester import Tester
 from classifiers.modeling.tasks import task_named
@@ -61,13 +62,16 @@ class Evaluation(Hook):
 
     def after_step(self) -> None:
         trainer, average = self.trainer, self.checkpoints.average
-        if not (trainer.is_last or self.checkpoints.length.is_due(trainer.iter, self.period)):
+        length = self.checkpoints.length
+        is_start = length.is_start(trainer.iter)
+        if not (is_start or trainer.is_last or length.is_due(trainer.iter, self.period)):
             return
         trainer.check_losses()
         trainer.check_weights()
         try:
-            ema = average.model if average else None
-            scores = _scalars(results := self.tester.score(trainer.net, ema))
+            models = [trainer.net, *([average.model] if average else [])]
+            results = self.tester.score(*(map(with_cache, models) if is_start else models))
+            scores = _scalars(results)
             if comm.is_main_process():
                 self.tester.write(results | {"iteration": trainer.iter})
             self._check_metric(scores)

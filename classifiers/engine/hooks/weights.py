@@ -7,10 +7,16 @@ from classifiers.solver import MovingAverage
 
 
 class LearningRate(Hook):
-    """Keeps no state, unlike detectron2's, so a resumed run follows today's config."""
+    """Keeps no state, unlike detectron2's, so a resumed run follows today's config.
 
-    def __init__(self, multiplier: Callable[[float], float] | None) -> None:
-        self.multiplier = multiplier
+    Args:
+        keep_start: the first step has a rate of 0.
+    """
+
+    def __init__(
+        self, multiplier: Callable[[float], float] | None, keep_start: bool = False
+    ) -> None:
+        self.multiplier, self.keep_start = multiplier, keep_start
 
     def before_train(self) -> None:
         self._base = [group["lr"] for group in self.trainer.optimizer.param_groups]
@@ -21,6 +27,7 @@ class LearningRate(Hook):
 
     def _set(self, iteration: int) -> None:
         factor = self.multiplier(iteration / self.trainer.max_iter) if self.multiplier else 1
+        factor = 0 if self.keep_start and iteration == 0 else factor
         for group, base in zip(self.trainer.optimizer.param_groups, self._base):
             group["lr"] = base * factor
 

@@ -3,6 +3,7 @@
 import contextlib
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -19,6 +20,29 @@ from classifiers.sizes import GivenSize, shape_of
 AUXILIARY = re.compile(r"(^|\.)(AuxLogits|aux\d|aux_head|aux_classifier)(\.|$)")
 _BLOCK = re.compile(r".*?(^|[._])\d+\.")
 _USUAL_SIZE = 224
+LAYER_NORMS = (nn.LayerNorm, nn.RMSNorm)
+
+
+@dataclass(frozen=True)
+class FineTuning:
+    """What the `finetune` recipe takes for a family of networks. `parameter_groups` says more.
+
+    Attributes:
+        lr: of the head.
+        fit_head: start a new head from the one that is fitted on the frozen features.
+    """
+
+    lr: float
+    backbone_lr_factor: float
+    depth_decay: float
+    layer_decay: float
+    freeze_below: float
+    weight_decay: float
+    fit_head: bool
+
+
+CONVOLUTIONAL = FineTuning(1e-2, 0.1, 0.25, 1.0, 0.02, 0.05, True)
+TRANSFORMER = FineTuning(5e-4, 0.1, 1.0, 0.8, 0.15, 0.05, True)
 
 
 class Provider:
@@ -86,6 +110,11 @@ class Provider:
         """Patterns for the names of the parameters that the network exempts from weight decay."""
         exemptions: Any = getattr(network, "no_weight_decay", set)
         return set(exemptions())
+
+    def fine_tuning(self, network: nn.Module) -> FineTuning:
+        """LayerNorm marks transformers and their kin, such as ConvNeXt, which take lower rates."""
+        has_layer_norm = any(isinstance(layer, LAYER_NORMS) for layer in network.modules())
+        return TRANSFORMER if has_layer_norm else CONVOLUTIONAL
 
     def checkpoint_gradients(self, network: nn.Module) -> bool:
         """Turns gradient checkpointing on, and says whether the network has it."""
