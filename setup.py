@@ -8,6 +8,7 @@ HERE = Path(__file__).parent
 C_SOURCES = "classifiers/data/images/csrc"
 EXTRAS = {
     "export": ["onnx", "onnxruntime", "onnxscript"],
+    "hf": ["transformers>=5.27"],
     "heic": ["pillow-heif"],
     "avif": ["pillow-avif-plugin"],  # for builds of Pillow without AVIF, such as conda-forge's
     "dali": ["nvidia-dali-cuda120"],

@@ -39,6 +39,11 @@ class Network:
     num_classes: int | None = None
     image_size: GivenSize | None = None
     options: Mapping[str, Any] | None = None
+    architecture: Mapping[str, Any] | None = None  # of a Hugging Face model
+
+    def to_dict(self) -> dict[str, Any]:
+        """Format 1 has all the keys but `architecture`."""
+        return {k: v for k, v in vars(self).items() if v or k != "architecture"}
 
 
 @dataclass(frozen=True)
@@ -84,6 +89,7 @@ class ModelCard:
             or known.pad
             or known.intensity_range
             or any(isinstance(size, Sequence) for size in sizes)
+            or (self.network and self.network.architecture)
             or self.task != SINGLE_LABEL
         )
         return 2 if is_new else 1
@@ -95,7 +101,7 @@ class ModelCard:
             "format_version": self.format_version,
             "task": self.task,
             "class_names": None if self.class_names is None else list(self.class_names),
-            "network": vars(self.network) if self.network else None,
+            "network": self.network.to_dict() if self.network else None,
             "preprocessing": None,
             where: to_mapping(self.preprocessing),
         }

@@ -34,6 +34,7 @@ from classifiers.modeling.config import (
     classes_to_score,
     describe_network,
     fit_network,
+    fix_architecture,
     inherited_preprocessing,
     named_config,
 )
@@ -173,6 +174,7 @@ def _resolve_model(
     """Completes `cfg.model`, and gives `card` its normalisation and its network."""
     if weights and (network := named_config(cfg.model)):
         network.pretrained = False  # the download would only be overwritten
+    fix_architecture(cfg.model, weights)
     apply_card(cfg.model, card, outputs)
     if calls(cfg.model, ClassificationNet):
         mean, std = cfg.model.get("mean"), cfg.model.get("std")

@@ -6,7 +6,7 @@ from typing import Any
 from omegaconf import DictConfig, OmegaConf
 
 from classifiers.checkpoint import Checkpoint, ModelCard, Network, Preprocessing
-from classifiers.checkpoint.card import NORMALIZATION, SINGLE_LABEL
+from classifiers.checkpoint.card import NORMALIZATION, SINGLE_LABEL, from_mapping
 from classifiers.config import build, dump_config, target_of
 from classifiers.config.nodes import calls, fill, parameters_of
 from classifiers.config.save import LIVE_PREFIX
@@ -67,6 +67,17 @@ def adopt_network(config: Any, card: ModelCard, keep_name: bool) -> None:
         named.options = {**theirs.options, **(named.get("options") or {})}
 
 
+def fix_architecture(config: Any, weights: Checkpoint | None) -> None:
+    """Writes in the settings that a name stands for: a checkpoint's own, if it has that name."""
+    if not (named := named_config(config)):
+        return
+    theirs = weights.card.network if weights and weights.card else None
+    stored = theirs.architecture if theirs and theirs.name == named.name else None
+    named.pop("architecture", None)
+    if settings := stored or provider_named(named.name).architecture(named.name):
+        named.architecture = settings
+
+
 def describe_network(config: Any) -> Network | None:
     """None unless its name and its options are all that it takes to build the model again."""
     if target_of(config) is not ClassificationNet or not (named := named_config(config)):
@@ -77,7 +88,7 @@ def describe_network(config: Any) -> Network | None:
         return None
     if values.get("image_size"):
         values["image_size"] = as_size(values["image_size"])
-    return Network(*(values.get(key) for key in ("name", "num_classes", "image_size", "options")))
+    return from_mapping(Network, values)
 
 
 def inherited_preprocessing(config: Any, weights: Checkpoint | None) -> Preprocessing:
@@ -113,6 +124,7 @@ def classes_to_score(
             "model.model.num_classes would replace the pretrained head. Set it to null.",
         )
         return _by_number(numbers, len(names or ())) if numbers else names, None
+    fix_architecture(config, weights)
     outputs = head_size(build(network, pretrained=False), weights.model) if network else None
     if numbers:
         names = _by_number(numbers, outputs or max(numbers) + 1)

@@ -23,25 +23,26 @@ def build_network(
     image_size: GivenSize | None = None,
     zero_init_residual: bool = False,
     options: Mapping[str, Any] | None = None,
+    architecture: Mapping[str, Any] | None = None,
 ) -> nn.Module:
     """Builds a network, with only its head replaced if pretrained for another number of classes.
 
     Args:
-        name: `resnet50` (torchvision), `timm/resnet18.a1_in1k`, `toynet` or `smallresnet`.
+        name: `resnet50` (torchvision), `timm/resnet18.a1_in1k`, `hf/facebook/dinov2-small`,
+            `hf/FOLDER`, `toynet` or `smallresnet`.
         pretrained: True, False, or the name of torchvision weights.
         num_classes: by default, that of the weights, or 1,000.
         image_size: for the networks that are built for one size, such as ViT.
         zero_init_residual: for torchvision's ResNets, which otherwise lack it. Others ignore it.
         options: further arguments of the network's constructor.
+        architecture: a checkpoint's copy of a Hugging Face model's settings, in place of its own.
     """
-    # Constructors expect lists, which a config gives as `ListConfig`.
-    values: Any = (
-        OmegaConf.to_container(options, resolve=True) if OmegaConf.is_dict(options) else options
-    )
-    arguments, provider = dict(values or {}), provider_named(name)
+    arguments, provider = _plain(options), provider_named(name)
     image_size = as_size(image_size) if image_size else None
     for key in arguments:
         require(not key.startswith(_FORBIDDEN_OPTIONS), f"{key} is not allowed among the options.")
+    if architecture:
+        arguments["architecture"] = _plain(architecture)
     if num_classes is not None:
         require(num_classes > 0, f"num_classes must be positive, not {num_classes}.")
         arguments["num_classes"] = num_classes
@@ -61,8 +62,14 @@ def build_network(
     return network
 
 
+def _plain(values: Any) -> dict[str, Any]:
+    """Constructors expect lists, which a config gives as `ListConfig`."""
+    values = OmegaConf.to_container(values, resolve=True) if OmegaConf.is_dict(values) else values
+    return dict(values or {})
+
+
 def pretrained_preprocessing(name: str, pretrained: bool | str) -> dict[str, Any]:
-    """How the images for these weights are prepared. Nothing is downloaded."""
+    """How the images for these weights are prepared. No weights are downloaded."""
     return to_mapping(provider_named(name).preprocessing(name, pretrained))
 
 

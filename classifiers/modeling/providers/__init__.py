@@ -3,6 +3,7 @@
 from torch import nn
 
 from classifiers.modeling.providers.generic import Provider
+from classifiers.modeling.providers.huggingface import HuggingFaceProvider
 from classifiers.modeling.providers.own import OwnProvider
 from classifiers.modeling.providers.timm import TimmProvider
 from classifiers.modeling.providers.torchvision import TorchvisionProvider
@@ -10,7 +11,8 @@ from classifiers.modeling.providers.torchvision import TorchvisionProvider
 __all__ = ["Provider", "is_known", "known_parts", "provider_named", "provider_of"]
 
 _GENERIC = Provider()
-_PROVIDERS = (OwnProvider(), TimmProvider(), TorchvisionProvider())  # the last takes any name
+# The last takes any name.
+_PROVIDERS = (OwnProvider(), TimmProvider(), HuggingFaceProvider(), TorchvisionProvider())
 
 
 def provider_named(name: str) -> Provider:

@@ -64,6 +64,10 @@ class Provider:
     ) -> nn.Module:
         raise NotImplementedError
 
+    def architecture(self, name: str) -> dict[str, Any] | None:
+        """The settings that `build` has to look up, unless they are among its arguments."""
+        return None
+
     def download(self, name: str, pretrained: bool | str) -> tuple[str, Weights] | None:
         """The title and the content of the published weights, unless `build` has loaded them."""
         return None

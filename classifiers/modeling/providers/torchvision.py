@@ -108,6 +108,11 @@ def _published(name: str, pretrained: bool | str) -> Any:
 
     known = torchvision.models.list_models(torchvision.models)
     require(
+        "/" not in name,
+        f"Unknown network {name!r}. For a model on the Hugging Face hub or in a folder, write "
+        f"hf/{name}. The names of timm's networks start with timm/.",
+    )
+    require(
         name in known,
         f"Unknown network {name!r}.{suggestion(name, [*known, *NETWORKS])} "
         "The names of timm's networks start with timm/.",
