@@ -67,7 +67,7 @@ def find(name: str, file: str) -> Path | None:
     if (cached := hub.try_to_load_from_cache(source, file, revision=revision)) is not None:
         return Path(cached) if isinstance(cached, str) else None
     try:
-        bar = functools.partial(tqdm, disable=file.endswith(".json") or None, leave=False)
+        bar: Any = functools.partial(tqdm, disable=file.endswith(".json") or None, leave=False)
         return Path(hub.hf_hub_download(source, file, revision=revision, tqdm_class=bar))
     except RemoteEntryNotFoundError:
         return None
@@ -122,6 +122,7 @@ def processor_settings(name: str) -> Preprocessing | None:
 def _geometry(settings: dict[str, Any]) -> dict[str, Any]:
     size = (settings.get("do_resize") and settings.get("size")) or {}
     crop = (settings.get("do_center_crop") and settings.get("crop_size")) or {}
+    final: Any
     edge, share = size.get("shortest_edge"), settings.get("crop_pct")
     shape = (size["height"], size["width"]) if size.get("height") else None
     if edge and share and not crop:  # ConvNeXt's, which squashes from 384 on
