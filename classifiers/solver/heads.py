@@ -68,17 +68,19 @@ class _Problem:
         folds = torch.from_numpy(_deal(self.targets.argmax(1).numpy(), groups))
         used = torch.zeros(len(folds), dtype=torch.bool)
         used[np.random.default_rng(0).permutation(len(folds))[:_MAX_VALIDATED]] = True
+        smoothing = 1 / (int(used.sum()) + 2)  # or the scale would run off where all is right
         totals: dict[str, torch.Tensor] = {}
         for fold in range(_FOLDS):
             known, held = used & (folds != fold), used & (folds == fold)
             if self.task.is_exclusive:  # no head can name a class that it has never seen
                 held &= self.targets[:, self.targets[known].sum(0) == 0].sum(1) == 0
             for head in self.heads(known) if held.any() and known.any() else ():
-                logits, prior = head(self.features[held]), self.prior(head)
-                # The smoothing keeps the scale finite where every image comes out right.
-                arguments = self.targets[held], self.class_weights, 1 / (int(used.sum()) + 2)
-                losses = [self.task.losses(s * logits + prior, *arguments).sum() for s in _SCALES]
-                totals[head.name] = totals.get(head.name, 0) + torch.stack(losses)
+                logits = _SCALES[:, None, None] * head(self.features[held]) + self.prior(head)
+                targets = self.targets[held].repeat(len(_SCALES), 1)
+                losses = self.task.losses(
+                    logits.flatten(0, 1), targets, self.class_weights, smoothing
+                )
+                totals[head.name] = totals.get(head.name, 0) + losses.view(len(_SCALES), -1).sum(1)
         if not totals:
             return _USUAL if self._tries_logistic else next(self.heads()).name, 1.0
         best = min(totals, key=lambda name: float(totals[name].min()))

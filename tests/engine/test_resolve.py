@@ -19,7 +19,7 @@ SMALL = ["dataloader.image_size=32", "dataloader.train_image_size=32"]
 SMALL += ["dataloader.train.total_batch_size=4", "model.model.pretrained=false"]
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", [name for name in NAMES if name != "fewshot"])  # it has no steps
 def test_plain_instantiate_gives_what_trains(name, run):
     run.config = name
     settings = [*SMALL, "train.max_iter=2", "train.log_period=1", "train.seed=3"]

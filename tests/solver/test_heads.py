@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+import torch
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.linear_model import LogisticRegression
+from torch.nn import functional as F
+
+from classifiers.modeling.tasks import MultiLabel, SingleLabel
+from classifiers.solver import heads
+from classifiers.solver.heads import choose_head
+
+
+def clouds(count, classes=4, width=30, seed=0, apart=0.35):
+    """Classes whose features share a stretched covariance."""
+    shape, draw = np.random.default_rng(0), np.random.default_rng(seed + 1)
+    means, stretch = shape.normal(0, apart, (classes, width)), shape.normal(0, 0.3, (width, width))
+    labels = np.arange(count) % classes
+    features = means[labels] + draw.normal(size=(count, width)) @ stretch
+    return torch.tensor(features).float(), F.one_hot(torch.tensor(labels)).float()
+
+
+def test_the_discriminants_are_scikit_learns():
+    features, targets = clouds(40)
+    for head, shrinkage in zip(heads._discriminants(features, targets, 30), heads._SHRINKAGES):
+        theirs = LinearDiscriminantAnalysis("lsqr", shrinkage).fit(features, targets.argmax(1))
+        np.testing.assert_allclose(head.weight, theirs.coef_, atol=1e-3)
+        np.testing.assert_allclose(head.bias + np.log(1 / 4), theirs.intercept_, atol=1e-3)
+
+
+@pytest.mark.parametrize("task", [SingleLabel(), MultiLabel()])
+def test_the_regressions_are_scikit_learns(task):
+    features, targets = clouds(80)
+    fitted = heads._Problem(features, targets, task, None, 30).heads()
+    head = next(head for head in fitted if head.name.endswith("penalty 30"))
+    labels = targets.argmax(1) if task.is_exclusive else targets[:, 0]
+    theirs = LogisticRegression(C=1 / 30, tol=1e-8).fit(features.double(), labels).coef_
+    np.testing.assert_allclose(head.weight[: len(theirs)], theirs, atol=2e-3)
+
+
+@pytest.mark.parametrize("count", [24, 200])
+def test_the_head_is_as_sure_as_it_is_right(count):
+    head = choose_head(*clouds(count), SingleLabel())
+    features, targets = clouds(4000, seed=1)
+    confidence, predicted = head(features).softmax(1).max(1)
+    accuracy = (predicted == targets.argmax(1)).float().mean()
+    assert accuracy > 0.4 and abs(confidence.mean() - accuracy) < 0.15
+
+
+def test_copies_in_a_group_do_not_make_it_too_sure():
+    features, targets = (part.repeat(5, 1) for part in clouds(24, apart=0))
+    unseen, _ = clouds(500, seed=1, apart=0)
+    sure = [
+        choose_head(features, targets, SingleLabel(), groups=groups)(unseen)
+        .softmax(1)
+        .amax(1)
+        .mean()
+        for groups in (None, np.arange(120) % 24)
+    ]
+    assert sure[0] > 0.6 and sure[1] < 0.4
+
+
+def test_one_image_a_class_dead_features_and_a_class_without_images():
+    features, targets = clouds(4)
+    features, targets = F.pad(features, (0, 3)), F.pad(targets, (0, 1))
+    assert choose_head(features, targets, SingleLabel())(features).argmax(1).tolist() == [
+        0,
+        1,
+        2,
+        3,
+    ]
+    assert choose_head(features * 0, targets, SingleLabel())(features).isfinite().all()
+
+
+def test_class_weights_move_the_decisions():
+    features, targets = clouds(200, apart=0.1)
+    counts = [
+        (choose_head(features, targets, SingleLabel(), weights)(features).argmax(1) == 0).sum()
+        for weights in (None, torch.tensor([5.0, 1, 1, 1]))
+    ]
+    assert counts[1] > 1.5 * counts[0]
