@@ -1,6 +1,7 @@
 """Flips 5% of the validation labels, and measures how many top `suspects.csv`.
 
-Any further arguments go to `classifiers train --eval-only`.
+Any further arguments go to `classifiers train --eval-only`. With --cross-validate, the training
+labels are flipped, and further arguments go to `classifiers cross-validate`.
 """
 
 import argparse
@@ -15,10 +16,13 @@ from classifiers.files import read_csv, write_csv
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("data")
+    parser.add_argument("--cross-validate", action="store_true")
+    parser.add_argument("--seed", type=int, default=0, help="chooses the labels to flip")
     args, more = parser.parse_known_args()
-    dataset, rng = ImageDataset(args.data, "val"), random.Random(0)
+    split = {"split": "train", "holdout": 0} if args.cross_validate else {"split": "val"}
+    dataset, rng = ImageDataset(args.data, **split), random.Random(args.seed)
     labels = {dataset.path(n): dataset.classes[label] for n, label in enumerate(dataset.labels)}
     flipped = rng.sample(sorted(labels), len(labels) // 20)
     for path in flipped:
@@ -27,12 +31,21 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         with open(table := Path(scratch, "labels.csv"), "w", encoding="utf-8", newline="") as file:
             write_csv(file, ["path", "label"], labels.items())
-        places = f"dataloader.test.dataset.root={table}", f"train.output_dir={scratch}/out"
-        if code := cli.main(["train", "--eval-only", *places, *more]):
+        command = ["train", "--eval-only", f"dataloader.test.dataset.root={table}"]
+        if args.cross_validate:
+            key = "dataloader.train.dataset"
+            command = ["cross-validate", f"{key}.root={args.data}", f"{key}.corrections={table}"]
+        if code := cli.main([*command, f"train.output_dir={scratch}/out", *more]):
             sys.exit(code)
         ranking = [row["path"] for row in read_csv(Path(scratch, "out/suspects.csv"))]
-    for top in (len(flipped) // 5, len(flipped) // 2, len(flipped)):
-        print(f"top {top}: {len(set(ranking[:top]) & set(flipped)) / top:.0%} are flipped labels")
+    for top in sorted(
+        {len(flipped) // 5, len(flipped) // 2, len(flipped), len(ranking) // 20} - {0}
+    ):
+        hits = len(set(ranking[:top]) & set(flipped))
+        print(
+            f"top {top} of {len(ranking)}: {hits / top:.0%} are flipped labels "
+            f"({hits} of the {len(flipped)})"
+        )
 
 
 if __name__ == "__main__":

@@ -35,6 +35,7 @@ _SIGNATURES = {
     "comparison": rb'\{\n "num_images": \d+,\n "num_left_out": ',
     "config": rb"# classifiers config, format \d",
     "corrections": rb"path,label,why \(check [0-9a-f]{8}\)\r\n",
+    "cross-validation": rb'\{\n "num_folds": \d+,\n "mean": ',
     "doctor": rb'\{\n "doctor": "[^\n]*\n "passed": ',
     "evaluation": rb'\{.*\n "(iteration|weights)": [^\n]*,\n "dataset": "',
     "events": rb".*?images_per_second",

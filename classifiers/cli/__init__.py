@@ -22,6 +22,7 @@ from classifiers.errors import UserError, require
 
 COMMANDS = {
     "train": "train, resume or evaluate a recipe",
+    "cross-validate": "score a recipe over folds, and find wrong labels",
     "check": "find what is wrong with a dataset",
     "preview": "draw what the network will see",
     "predict": "classify images with a checkpoint",

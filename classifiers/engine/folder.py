@@ -95,13 +95,16 @@ class RunFolder:
         """Clears the folder for a new run."""
         if not self.holds_run():
             self.set_results_aside()
+        self.clear()
+        self._note_start(config)
+
+    def clear(self) -> None:
         events = self.path.glob("events.out.tfevents.*")
         old = [*self.checkpoints.files(), self.path / POINTER, self.metrics, *self._results]
         with explain_write_errors(self.path):
             for file in [*old, *(file for file in events if is_ours(file, "events"))]:
                 if has_content(file):  # a link to an empty file stays, to be written through
                     file.unlink()
-        self._note_start(config)
 
     def rewind(self, config: str, iteration: int) -> None:
         """Winds the folder back to before `iteration`, for a resumed run."""

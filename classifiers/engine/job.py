@@ -86,9 +86,7 @@ def open_job(
     job = prepare_job(cfg, rank)
     job.config_file = config_file
     guard_forked_workers()
-    if rank.world_size > 1:
-        join_job(job.device, rank.url, rank.rank, rank.world_size, rank.local_size)
-    with contextlib.ExitStack() as stack:
+    with joined(job.device, rank), contextlib.ExitStack() as stack:
         stack.callback(job.folder.unlock)
         on_main(job.folder.lock)
         log = job.folder.path / (f"log.txt.rank{rank.rank}" if rank.rank else "log.txt")
@@ -100,7 +98,16 @@ def open_job(
         _log_start(job, rank)
         with _explain_batch_errors():
             yield job
-    if rank.world_size > 1:
+
+
+@contextlib.contextmanager
+def joined(device: Device, rank: Rank) -> Iterator[None]:
+    """Connected to the other ranks. Several jobs in a row may share one connection."""
+    connects = rank.world_size > 1 and not dist.is_initialized()
+    if connects:
+        join_job(device, rank.url, rank.rank, rank.world_size, rank.local_size)
+    yield
+    if connects:
         on_main(lambda: None)  # rank 0 hosts the store, and is the last to finish writing
         dist.destroy_process_group()
 

@@ -45,7 +45,7 @@ def write_report(
     values |= dict(seen=seen or {}, words=class_in_words)
     if found:
         ranking = found.most_disputed()
-        _write_suspects(folder / "suspects.csv", found, ranking)
+        write_suspects(folder / "suspects.csv", found, ranking)
         bins = reliability(found)
         series = {"model": [row[:2] for row in bins], "perfect": [(0.0, 0.0), (1.0, 1.0)]}
         worst = sorted(
@@ -89,7 +89,7 @@ def _wordnet() -> Any:
     return {k: v for subset in subsets for k, v in subset.label_descriptions(as_dict=True).items()}
 
 
-def _write_suspects(path: Path, found: Scored, ranking: np.ndarray) -> None:
+def write_suspects(path: Path, found: Scored, ranking: np.ndarray) -> None:
     header = ["path", "label", "prediction", "confidence", "label_probability", "trained_on"]
     probability = found.label_probability
     rows = (

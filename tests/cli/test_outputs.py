@@ -26,6 +26,7 @@ def calls(data, run):
     predicting = [final, data / "val/0", "--output", "out/a", "--format"]
     return {
         "train": [training, [*training, "--resume"], scoring],
+        "cross-validate": [[*training, "--folds", 2, "--resume"]],
         "check": [[data / "val", "--json", "out/a.json"]],
         "preview": [[*recipe, "--count", 2, "--output", "out/a.html"]],
         "predict": [[*predicting, form] for form in ("csv", "json", "table")],

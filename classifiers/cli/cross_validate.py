@@ -1,0 +1,68 @@
+"""Trains a recipe once for each fold, and scores every image by a model that never saw it."""
+
+from __future__ import annotations
+
+import argparse
+import signal
+import sys
+from types import FrameType
+from typing import TYPE_CHECKING
+
+from classifiers.cli import add_overwrite_argument, positive
+from classifiers.errors import Stopped, require
+
+if TYPE_CHECKING:
+    from classifiers.engine.launch import Rank
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--config-file", required=True, metavar="FILE", help="a config, or a shipped recipe's name")
+    add("--folds", type=positive, metavar="N", help="parts of the training images (default: 5)")
+    add("--resume", action="store_true", help="continue the folds in train.output_dir, if any")
+    add_overwrite_argument(
+        parser, "the folds in train.output_dir, and other files that are in the way"
+    )
+    add("--num-gpus", type=positive, default=1, metavar="N", help="processes that share each fold")
+    add("opts", nargs="*", metavar="key=value", help="overrides of the config")
+
+
+def run(args: argparse.Namespace) -> int:
+    from classifiers.engine.launch import Rank, assigned_rank, launch, run_as_rank
+
+    if rank := assigned_rank():
+        require(
+            args.num_gpus in (1, rank.local_size),
+            "Under torchrun, --nproc-per-node sets the number of processes. Drop --num-gpus.",
+        )
+        run_as_rank(lambda: _run_rank(args, rank))
+    if args.num_gpus > 1:
+        return launch(args.argv, args.num_gpus, 1, 0, None)
+    return _run_rank(args, Rank())
+
+
+def _run_rank(args: argparse.Namespace, rank: Rank) -> int:
+    from classifiers.engine.signals import handling
+    from classifiers.logs import log_nowhere, log_to_console
+
+    try:
+        with handling(_stop), log_nowhere() if rank.rank else log_to_console():
+            from classifiers.engine.cross_validation import run_folds
+            from classifiers.engine.job import read_config
+
+            cfg = read_config(args.config_file, args.opts)
+            run_folds(cfg, args.folds, rank, args.config_file, args.resume, args.overwrite)
+    except Stopped as stop:
+        if rank.local_rank == 0:
+            saved = f" and saved {stop.saved}" if stop.saved else ""
+            flag = "--resume in place of --overwrite" if args.overwrite else "--resume"
+            name = signal.Signals(stop.number).name
+            text = f"Stopped by a signal ({name}){saved}. To go on, run it again with {flag}."
+            print(text, file=sys.stderr, flush=True)
+        return 128 + stop.number
+    return 0
+
+
+def _stop(number: int, frame: FrameType | None) -> None:
+    """Between the folds' work, when there is nothing to save."""
+    raise Stopped(number)
