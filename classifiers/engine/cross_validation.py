@@ -37,7 +37,7 @@ from classifiers.engine.train import do_train
 from classifiers.errors import Stopped, UserError, require, some_of
 from classifiers.evaluation import ClassificationAcc, evaluate
 from classifiers.evaluation.features import with_cache
-from classifiers.evaluation.pooling import FILES, write_results
+from classifiers.evaluation.pooling import FILES, pool, write_results
 from classifiers.evaluation.predictions import Scored
 from classifiers.modeling.build import build_model
 from classifiers.outputs import claim, is_ours, set_aside
@@ -88,7 +88,7 @@ def run_folds(
                 on_main(plan.check_data)
                 parts.append(own)
                 others += rest
-        if seen := sum(int(part.trained_on.sum()) for part in parts):  # type: ignore[union-attr]
+        if seen := np.count_nonzero(pool(parts).trained_on):  # type: ignore[arg-type]
             logger.warning(f"{initial} was trained on {seen:,} of the images: scores are too good.")
         notes = {"seed": plan.cfg.train.seed, "root": plan.whole.root}
         return on_main(lambda: write_results(plan.folder.path, parts, others, notes))

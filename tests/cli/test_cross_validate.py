@@ -143,7 +143,6 @@ def test_fewshot_passes_each_image_once(run, trained, tmp_path, monkeypatch):
     run.config = "fewshot"
     start = f"train.init_checkpoint={trained.folder}/model_final.pth"
     output = succeeds("cross-validate", *run.arguments(start, "--folds", 3))
-    print(seen)
     assert 200 <= sum(seen) < 200 + 3 * 30  # each fold also probes the network, and takes a step
     assert "was trained on 160 of the images" in output
     for row in read_rows(run.folder / "suspects.csv"):
