@@ -261,9 +261,8 @@ def _score(job: Job, earlier: DatasetRecord | None, with_others: bool) -> list[S
     """
     weights = on_main(lambda: open_checkpoint(job.folder.path / FINAL))
     cfg, card, test = resolve_evaluation(job.cfg, weights)
-    model = job.device.place(
-        build_model(card, weights, cfg.model), weights.run.channels_last
-    ).eval()
+    channels_last = bool(weights.run and weights.run.channels_last)
+    model = job.device.place(build_model(card, weights, cfg.model), channels_last).eval()
     if job.options.epochs == 0 and not job.options.max_iter:  # all folds have the same backbone
         model = with_cache(model)
     results = []
@@ -273,10 +272,8 @@ def _score(job: Job, earlier: DatasetRecord | None, with_others: bool) -> list[S
             scorer = ClassificationAcc(card.class_names, card.task)
             options: Any = dict(precision=job.test_precision, stop_signal=job.stop.received)
             evaluate(model, split.loader, scorer, **options)
-            found, seen = (
-                scorer.predictions,
-                earlier and identity.trained_on(split.dataset, earlier),
-            )
+            found = scorer.predictions
+            seen = identity.trained_on(split.dataset, earlier) if earlier else None
             seen = np.zeros(len(split.dataset), bool) if seen is None else seen
             rows = split.dataset.rows[found.indices]
             results.append(dataclasses.replace(found, indices=rows, trained_on=seen[found.indices]))
