@@ -50,6 +50,35 @@ def write_photos(root, classes=("cat", "dog"), count=4, **size):
     return root
 
 
+HF_SETTINGS = {
+    "dinov2": dict(hidden_size=16, num_hidden_layers=2, num_attention_heads=2, patch_size=8),
+    "vit": dict(
+        hidden_size=16,
+        num_hidden_layers=2,
+        num_attention_heads=2,
+        intermediate_size=32,
+        patch_size=8,
+    ),
+    "resnet": dict(embedding_size=8, hidden_sizes=[16, 32], depths=[1, 2]),
+    "convnext": dict(num_stages=2, hidden_sizes=[8, 16], depths=[1, 2]),
+}
+
+
+def write_hf_model(folder, family="dinov2", **settings):
+    """A tiny random model for 7 classes, as transformers saves it. Returns its name."""
+    import transformers
+
+    settings = {"image_size": 32, "num_labels": 7} | HF_SETTINGS.get(family, {}) | settings
+    torch.manual_seed(0)
+    model = transformers.AutoModelForImageClassification.from_config(
+        transformers.AutoConfig.for_model(family, **settings)
+    )
+    with torch.no_grad():
+        model(torch.randn(4, 3, 32, 32))  # gives BatchNorm statistics
+    model.save_pretrained(folder)
+    return f"hf/{folder}"
+
+
 def error_between(one, other):
     return np.abs(np.asarray(one, float) - np.asarray(other, float))
 

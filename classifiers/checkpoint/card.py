@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import yaml
 
+from classifiers.errors import require
 from classifiers.sizes import GivenSize
 
 T = TypeVar("T")
@@ -110,6 +111,11 @@ class ModelCard:
     def from_dict(cls, content: Mapping[str, Any]) -> "ModelCard":
         """The card in a checkpoint of any release."""
         names, network, standard = (content[k] for k in ("class_names", "network", "preprocessing"))
+        if network and str(network.get("name")).startswith("hf/"):
+            require(  # or a file could make us look its name up, or a config's interpolation
+                network.get("architecture") and "${" not in str(network),
+                f"The checkpoint's settings for {network['name']} are missing or damaged.",
+            )
         values = standard or content.get("custom_preprocessing")
         return cls(
             tuple(names) if names else None,

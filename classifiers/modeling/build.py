@@ -90,7 +90,7 @@ def check_model(
             if training and any(AUXILIARY.search(name) for name, _ in model.named_modules()):
                 with trial(model, training=True):
                     model.model(model.normalize(images.to(model.device)))
-        except (RuntimeError, AssertionError) as error:
+        except (RuntimeError, AssertionError, ValueError) as error:
             raise UserError(
                 f"The network does not take images of {in_words(size)}: {error}. Set "
                 "dataloader.image_size and dataloader.train_image_size; a network for one size, "

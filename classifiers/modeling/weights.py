@@ -21,7 +21,7 @@ _COMPILED = re.compile(r"(^|(?<=\.))_orig_mod\.")
 _OLD_DENSENET = re.compile(r"(denselayer\d+\.(?:norm|conv))\.([12])\.")
 # What only serves training: a file may lack the model's, or hold others.
 _OPTIONAL = re.compile(rf"{AUXILIARY.pattern}|^custom_loss\.|num_batches_tracked$")
-_SPARE = re.compile(rf"{AUXILIARY.pattern}|^(model\.)?\w*(loss|criterion)\w*\.")
+_SPARE = re.compile(rf"{AUXILIARY.pattern}|^(model\.)?\w*(loss|criterion)\w*\.|\.mask_token$")
 _POSITIONAL = re.compile(r"pos_embed|rel_pos|relative_position")
 
 

@@ -9,6 +9,7 @@ from classifiers import Predictor
 from classifiers.deploy.export import export
 from classifiers.modeling import build_network
 from classifiers.modeling.weights import head_names
+from tests.helpers import write_hf_model
 
 # The smallest image that each takes, and options that shrink it.
 FAMILIES = {
@@ -31,8 +32,12 @@ FAMILIES = {
     "timm/mixer_s32_224": (64, ""),
     "timm/levit_128s": (64, "{depth:[1,1,1]}"),
     "timm/mobilevit_xxs": (64, ""),
+    "hf/dinov2": (48, ""),
+    "hf/resnet": (32, ""),
 }
 LARGE = {
+    "hf/vit": (48, "{num_hidden_layers:1}"),
+    "hf/convnext": (32, ""),
     "convnext_tiny": (32, ""),
     "vit_b_32": (64, ""),
     "timm/inception_v3": (299, "{aux_logits:true}"),
@@ -43,7 +48,8 @@ LARGE = {
 
 def fine_tune(run, tmp_path, name, size, options):
     """From a file for 7 classes to the 10 digits, training only the head."""
-
+    if name.startswith("hf/"):
+        name = write_hf_model(tmp_path / "hf", name.removeprefix("hf/"))
     torch.manual_seed(0)
     start = build_network(name, False, 7, size, options=yaml.safe_load(options.replace(":", ": ")))
     with torch.no_grad():

@@ -6,7 +6,7 @@ from classifiers import Predictor
 from classifiers.config.load import RECIPES
 from tests.engine.test_multi_label import colours  # noqa: F401
 from tests.engine.test_resume import stop
-from tests.helpers import ROOT, Runs, succeeds, write
+from tests.helpers import ROOT, Runs, succeeds, write, write_hf_model
 from tests.standin import log
 
 pytestmark = pytest.mark.standin
@@ -59,9 +59,12 @@ def test_every_recipe(name, run, trained, steps, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "network", ["shufflenet_v2_x0_5", "timm/test_vit", "timm/test_efficientnet"]
+    "network",
+    ["shufflenet_v2_x0_5", "timm/test_vit", "timm/test_efficientnet", "hf/vit", "hf/resnet"],
 )
-def test_the_providers_networks(network, run, steps):
+def test_the_providers_networks(network, run, steps, tmp_path):
+    if network.startswith("hf/"):
+        network = write_hf_model(tmp_path / "hf", network.removeprefix("hf/"))
     run.config = "finetune"
     run.train(*SHORT, *SMALL, f"model.model.name={network}", "model.model.pretrained=false")
     assert_no_waits(steps)

@@ -9,13 +9,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from PIL.Image import Resampling
 from tqdm.auto import tqdm
 
 from classifiers.checkpoint import Preprocessing
 from classifiers.errors import UserError, import_extra, require
 from classifiers.sizes import as_size, shape_of
 
-logger = logging.getLogger(__name__)
 PREFIX = "hf/"
 _WEIGHTS = ("model.safetensors", "pytorch_model.bin")
 _PROCESSORS = ("preprocessor_config.json", "processor_config.json")
@@ -100,11 +101,11 @@ def weights_folder(name: str) -> Path:
     )
 
 
-def processor_settings(name: str) -> Preprocessing | None:
-    """None for a model without a processor."""
+def processor_settings(name: str) -> dict[str, Any]:
+    """Empty for a model without a processor."""
     folder = config_file(name).parent
     if not any(find(name, file) for file in _PROCESSORS):
-        return None
+        return {}
     with quiet_transformers() as transformers:
         try:  # its class knows the defaults of what the file leaves out
             processor = transformers.AutoImageProcessor.from_pretrained(
@@ -113,9 +114,10 @@ def processor_settings(name: str) -> Preprocessing | None:
         except (OSError, ValueError, TypeError) as error:
             reason = str(error).strip().partition("\n")[0]
             raise UserError(f"Could not read the image processor of {name}: {reason}") from error
-    settings = processor.to_dict()
-    if settings.get("do_flip_channel_order"):
-        logger.warning(f"{name} was trained on BGR images, and is given RGB ones.")
+    return processor.to_dict()
+
+
+def as_preprocessing(settings: dict[str, Any]) -> Preprocessing:
     return Preprocessing(**_geometry(settings), **_pixels(settings))
 
 
@@ -146,9 +148,6 @@ def _geometry(settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def _pixels(settings: dict[str, Any]) -> dict[str, Any]:
-    import numpy as np
-    from PIL.Image import Resampling
-
     top = 255 * settings["rescale_factor"] if settings.get("do_rescale") else 255
     mean, std = np.zeros(3), np.ones(3)
     if settings.get("do_normalize"):

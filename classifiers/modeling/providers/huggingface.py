@@ -4,6 +4,7 @@ transformers is imported on use, which takes seconds.
 """
 
 import dataclasses
+import functools
 import inspect
 import logging
 import re
@@ -12,18 +13,26 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 from classifiers.checkpoint import Preprocessing
 from classifiers.errors import UserError, require, some_of, suggestion
 from classifiers.modeling.providers import hub
 from classifiers.modeling.providers.generic import Provider, weight_layers
-from classifiers.sizes import GivenSize
+from classifiers.sizes import GivenSize, as_size
 
 logger = logging.getLogger(__name__)
-# These take more than images, or build whichever other model their settings name.
-_UNSUITED = ("timm_wrapper", "shieldgemma2", "siglip2", "imagegpt", "perceiver", "dinat")
-_HEADS = ("classifier", "cls_classifier", "distillation_classifier", "classifier_distill", "head")
-_BLOCK = re.compile(r".*\.(layers?|blocks?|stages?)\.\d+(\.\d+)?\.")
+# These take or give something else, need a kernel from the hub, or build any other model.
+_UNSUITED = ("imagegpt", "perceiver", "pp_lcnet", "siglip2", "dinat", "shieldgemma2")
+_HEAD = re.compile(r"(\w*classifier\w*|(dist_)?head|fc)\.")
+_BLOCKS = "(layers?|blocks?|stages?|network)"
+_BLOCK = re.compile(rf".*?\.{_BLOCKS}\.\d+(\.{_BLOCKS})?(\.\d+)?\.")
+# The layers that a family has and does not classify with.
+_UNUSED = {
+    "clip": "vision_model.post_layernorm",
+    "metaclip_2": "vision_model.post_layernorm",
+    "siglip": "vision_model.head",
+}
 
 
 class HuggingFaceProvider(Provider):
@@ -45,12 +54,16 @@ class HuggingFaceProvider(Provider):
                 raise UserError(f"The config.json of {name} is not valid: {error}") from error
         labels = stated.get("id2label") or ()
         has_head = any("ForImageClassification" in a for a in stated.get("architectures") or ())
-        return {
+        settings = {
             "model_type": kind.model_type,
             "architectures": stated.get("architectures") or [],
             "num_labels": len(labels) or stated.get("num_labels") or (2 if has_head else 1000),
             **_declared(kind, settings),
         }
+        require("${" not in str(settings), f"The config.json of {name} must not contain ${{.")
+        if kind.model_type.startswith("mobilevit"):
+            settings["bgr"] = bool(hub.processor_settings(name).get("do_flip_channel_order"))
+        return settings
 
     def build(
         self,
@@ -70,23 +83,19 @@ class HuggingFaceProvider(Provider):
                 network = _load(auto, name, config)
             else:
                 network = auto.from_config(config, dtype=torch.float32, trust_remote_code=False)
-        for module in network.modules():  # it would get no gradient, which DDP does not allow
-            if getattr(module, "mask_token", None) is not None:
-                module.mask_token = None
-        if "interpolate_pos_encoding" in inspect.signature(network.base_model.forward).parameters:
-            network.base_model.register_forward_pre_hook(_take_any_size, with_kwargs=True)
+        _adapt(network, settings)
         return network.train()
 
     def preprocessing(self, name: str, pretrained: bool | str) -> Preprocessing:
         side = self.architecture(name).get("image_size")
-        if not (known := hub.processor_settings(name)):
-            if pretrained:
-                logger.warning(
-                    f"{name} has no preprocessor_config.json. Set model.mean, model.std and "
-                    "dataloader.image_size, unless the defaults are what it was trained with."
-                )
-            known = Preprocessing()
-        size = known.image_size or side
+        settings = hub.processor_settings(name)
+        if pretrained and not settings:
+            logger.warning(
+                f"{name} has no preprocessor_config.json. Set model.mean, model.std and "
+                "dataloader.image_size, unless the defaults are what it was trained with."
+            )
+        known = hub.as_preprocessing(settings) if settings else Preprocessing()
+        size = known.image_size or (as_size(side) if side else None)
         return dataclasses.replace(known if pretrained else Preprocessing(), image_size=size)
 
     def imagenet_subset(self, name: str) -> str | None:
@@ -102,28 +111,50 @@ class HuggingFaceProvider(Provider):
 
     def head(self, network: nn.Module, image_size: GivenSize | None = None) -> list[str]:
         layers = list(weight_layers(network))
-        return [name for name in layers if name.partition(".")[0] in _HEADS] or layers[-1:]
+        return [name for name in layers if _HEAD.match(f"{name}.")] or layers[-1:]
 
     def layer_groups(self, network: nn.Module) -> dict[str, int]:
-        """The embeddings, each block, and the head. What lies between blocks goes with the next."""
-        heads = tuple(name.partition(".")[0] + "." for name in self.head(network))
+        """The embeddings, each block (the last one with the final norm), and the head."""
         blocks: dict[str, int] = {}
         depths = {}
         for name, _ in network.named_parameters():
             if block := _BLOCK.match(name):
                 blocks.setdefault(block[0], len(blocks) + 1)
-            depths[name] = 0 if "embed" in name and not block else len(blocks)
-        return {
-            name: len(blocks) + 1 if name.startswith(heads) else n for name, n in depths.items()
-        }
+            depths[name] = len(blocks)
+        return {name: len(blocks) + 1 if _HEAD.match(name) else n for name, n in depths.items()}
 
     def no_decay(self, network: nn.Module) -> set[str]:
         return {"*_token", "*_tokens", "*.position_embedding*", "*.relative_position_bias_table"}
 
     def checkpoint_gradients(self, network: Any) -> bool:
         if network.supports_gradient_checkpointing:
-            network.gradient_checkpointing_enable({"use_reentrant": False})
-        return bool(network.supports_gradient_checkpointing)
+            network.activation_checkpointing_enable({"use_reentrant": False})
+            return True
+        found = {m[0] for name, _ in network.named_parameters() if (m := _BLOCK.match(name))}
+        inner = [name for name in found if sum(other.startswith(name) for other in found) == 1]
+        for block in (network.get_submodule(name[:-1]) for name in inner):
+            block.forward = functools.partial(checkpoint, block.forward, use_reentrant=False)
+        return bool(inner)
+
+
+def _adapt(network: Any, settings: Mapping[str, Any]) -> None:
+    """Lets it take RGB images of any size. DDP needs a gradient for each parameter that trains."""
+    for module in network.modules():
+        if getattr(module, "mask_token", None) is not None:
+            module.mask_token = None
+    if unused := _UNUSED.get(settings["model_type"]):
+        for name, parameter in network.named_parameters():
+            parameter.requires_grad_(not name.startswith(unused))
+    for module in (network, *network.children()):
+        if "interpolate_pos_encoding" in inspect.signature(module.forward).parameters:
+            module.register_forward_pre_hook(_take_any_size, with_kwargs=True)
+            break
+    if settings.get("bgr"):
+        network.register_forward_pre_hook(_to_bgr)
+
+
+def _to_bgr(_: nn.Module, args: Any) -> torch.Tensor:
+    return args[0].flip(1)
 
 
 def _take_any_size(_: nn.Module, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
@@ -153,7 +184,7 @@ def _fields(kind: Any) -> set[str]:
     from transformers import PreTrainedConfig
 
     own, shared = ({f.name for f in dataclasses.fields(c)} for c in (kind, PreTrainedConfig))
-    return {key for key in own - shared if not key.startswith("_")}
+    return {key for key in own - shared - {"num_labels"} if not key.startswith("_")}
 
 
 def _declared(kind: Any, settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -201,13 +232,13 @@ def _load(auto: Any, name: str, config: Any) -> Any:
         reason = str(error).strip().partition("\n")[0]
         raise UserError(f"Could not read the weights of {name} in {folder}: {reason}") from error
     fresh = sorted({*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])})
-    lost = [k for k in fresh if k.partition(".")[0] not in _HEADS and "num_batches_" not in k]
+    lost = [k for k in fresh if not _HEAD.match(k) and "num_batches_" not in k]
     require(
         not lost,
         f"The weights of {name} do not fit the model (missing or of another shape: "
         f"{some_of(lost, 3)}). Check model.model.options.",
     )
-    is_new = any(key.partition(".")[0] in _HEADS for key in fresh)
+    is_new = any(_HEAD.match(key) for key in fresh)
     note = f", with a new head for {config.num_labels} classes" if is_new else ""
     logger.info(f"Loaded the pretrained weights {name}{note}")
     return network
