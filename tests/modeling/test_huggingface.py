@@ -314,9 +314,9 @@ def test_the_logits_are_those_of_the_pipeline(repo, tmp_path, monkeypatch):
     theirs = pipeline.forward(inputs).logits
     with torch.no_grad():
         torch.testing.assert_close(network(inputs["pixel_values"]).logits, theirs)
-        ours = network(prepared(name, write(tmp_path / "a.png", encode(image, "PNG")))).logits
-    print("DIFF", (ours - theirs).abs().max(), theirs.std())
-    assert (ours - theirs).abs().max() < 0.1 * theirs.std()
+    ours = prepared(name, write(tmp_path / "a.png", encode(image, "PNG")))
+    levels = (ours - inputs["pixel_values"]).abs() * 255 * max(pipeline.image_processor.image_std)
+    assert levels.max() < 2.5 and levels.mean() < 0.5  # resizing may round another way
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", None)  # all is in the cache by now
     build_network(name, True)
