@@ -1,3 +1,4 @@
+import runpy
 import shutil
 from pathlib import Path
 
@@ -6,6 +7,7 @@ from setuptools.command.build_py import build_py
 
 HERE = Path(__file__).parent
 C_SOURCES = "classifiers/data/images/csrc"
+C_DIGEST = runpy.run_path(str(HERE / "classifiers/data/images/extension.py"))["digest"]()
 EXTRAS = {
     "export": ["onnx", "onnxruntime", "onnxscript"],
     "hf": ["transformers>=5.27"],
@@ -62,7 +64,8 @@ setup(
         Extension(
             "classifiers.data.images._resize",
             sorted(f"{C_SOURCES}/{file.name}" for file in (HERE / C_SOURCES).glob("*.c")),
-            depends=[f"{C_SOURCES}/native.h"],
+            depends=sorted(f"{C_SOURCES}/{file.name}" for file in (HERE / C_SOURCES).glob("*.h")),
+            define_macros=[("SOURCE_DIGEST", f'"{C_DIGEST}"')],
             # Results must round as Python's and Pillow's do; and without traps, `floor` vectorises.
             extra_compile_args=["-O3", "-ffp-contract=off", "-fno-trapping-math"],
             py_limited_api=True,

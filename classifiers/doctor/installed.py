@@ -94,7 +94,7 @@ def extension(site: Site) -> Outcome:
         return Outcome(OK, "the loader's C extension is built")
     return Outcome(
         WARNING,
-        "the loader's C extension is not built, so loading is slower",
+        "the loader's C extension is not built or is out of date, so loading is slower",
         "With a C compiler installed, run `pip install --editable .` in the clone.",
     )
 

@@ -2,6 +2,8 @@ import ctypes
 
 import numpy as np
 
+SOURCE_DIGEST: str
+
 def resize(
     source: np.ndarray,
     box: tuple[float, float, float, float],

@@ -1,19 +1,20 @@
 """Draws a part of a picture at a given size, decoding as little as it can."""
 
 import math
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import torch
 from PIL import Image
 from torch.nn import functional as F
 
+from classifiers.data.images import extension
 from classifiers.data.images.picture import ORIENTATIONS, Picture, turn_upright
 
-try:
+if TYPE_CHECKING:
     from classifiers.data.images import _resize as kernel
-except ImportError:  # installed without a compiler
-    kernel = None  # type: ignore[assignment]
+else:
+    kernel = extension.load()  # or None
 
 Box = tuple[float, float, float, float]  # left, top, right, bottom
 

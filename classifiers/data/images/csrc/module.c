@@ -129,5 +129,8 @@ static PyModuleDef module = {PyModuleDef_HEAD_INIT, "_resize", NULL, 0, methods}
 PyMODINIT_FUNC PyInit__resize(void) {
     prepare_checksums();
     prepare_huffman();
-    return PyModule_Create(&module);
+    PyObject *made = PyModule_Create(&module);
+    /* setup.py defines it, and extension.py compares it with the sources. */
+    if (made && PyModule_AddStringMacro(made, SOURCE_DIGEST) < 0) Py_CLEAR(made);
+    return made;
 }
