@@ -43,7 +43,7 @@ def _photo(rng: np.random.Generator) -> Image.Image:
 
 
 class _Network(nn.Sequential):
-    """It has its own `forward`, since `compile` passes over those of torch.nn."""
+    """Notes whether it ran compiled."""
 
     was_compiled = False
 

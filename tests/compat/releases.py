@@ -14,6 +14,5 @@ OLD_DEFAULTS = {
 OLD_DEFAULTS["afde526", "finetune"] = [
     *_ON_A_CPU,
     "optimizer.params.freeze_below=0",
-    "train.fit_head=false",
     "train.score_start=false",
 ]

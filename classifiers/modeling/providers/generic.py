@@ -41,8 +41,8 @@ class FineTuning:
     fit_head: bool
 
 
-CONVOLUTIONAL = FineTuning(1e-2, 0.1, 0.25, 1.0, 0.02, 0.05, True)
-TRANSFORMER = FineTuning(5e-4, 0.1, 1.0, 0.8, 0.15, 0.05, True)
+CONVOLUTIONAL = FineTuning(1e-2, 0.1, 0.25, 1.0, 0.02, 0.05, False)
+TRANSFORMER = FineTuning(5e-4, 0.1, 1.0, 0.85, 0.0, 0.05, True)
 
 
 class Provider:
