@@ -15,7 +15,16 @@ EXTRAS = {
     "avif": ["pillow-avif-plugin"],  # for builds of Pillow without AVIF, such as conda-forge's
     "dali": ["nvidia-dali-cuda120"],
     "ipex": ["intel-extension-for-pytorch==2.8.0"],
-    "test": ["pytest", "pytest-xdist", "hypothesis", "psutil", "scikit-learn", "webdataset"],
+    "test": [
+        "pytest",
+        "pytest-xdist",
+        "hypothesis",
+        "psutil",
+        "scikit-learn",
+        "webdataset",
+        "nbclient",
+        "ipykernel",
+    ],
     "lint": ["ruff==0.14.*", "mypy==2.5.*", "types-PyYAML", "types-tqdm"],
 }
 

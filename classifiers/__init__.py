@@ -3,7 +3,14 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from classifiers.errors import UserError
+from classifiers.interrupts import sparing_imports
+
 if TYPE_CHECKING:
+    from classifiers.api.checking import check
+    from classifiers.api.exporting import export
+    from classifiers.api.fitting import fit
+    from classifiers.api.result import Run
     from classifiers.config import get_config
     from classifiers.data import build_data_loader, read_image
     from classifiers.deploy import Predictor
@@ -15,8 +22,13 @@ __all__ = [
     "ClassificationAcc",
     "ClassificationNet",
     "Predictor",
+    "Run",
+    "UserError",
     "build_data_loader",
+    "check",
     "evaluate",
+    "export",
+    "fit",
     "get_config",
     "read_image",
 ]
@@ -26,8 +38,12 @@ _HOMES = {
     "ClassificationAcc": "evaluation",
     "ClassificationNet": "modeling",
     "Predictor": "deploy",
+    "Run": "api.result",
     "build_data_loader": "data",
+    "check": "api.checking",
     "evaluate": "evaluation",
+    "export": "api.exporting",
+    "fit": "api.fitting",
     "get_config": "config",
     "read_image": "data",
 }
@@ -36,4 +52,9 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    with sparing_imports():
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_HOMES})

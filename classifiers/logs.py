@@ -1,12 +1,13 @@
 """Short lines on the console; everything in `log.txt`."""
 
 import contextlib
+import io
 import logging
 import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 from tqdm import tqdm
 
@@ -58,9 +59,38 @@ def _attached(handler: logging.Handler) -> Iterator[None]:
         handler.close()
 
 
+def _in_notebook() -> bool:
+    ipython = sys.modules.get("IPython")
+    return bool(ipython) and hasattr(ipython.get_ipython(), "kernel")  # type: ignore[union-attr]
+
+
+class _NotebookBar(tqdm):
+    """An output that is replaced. Jupyter moves no cursor, and its widgets may be missing."""
+
+    _output: Any = None
+
+    def display(self, msg: str | None = None, pos: int | None = None) -> None:
+        from IPython.display import display
+
+        content = {"text/plain": str(self) if msg is None else msg}
+        if self._output:
+            self._output.update(content, raw=True)
+        else:
+            self._output = display(content, raw=True, display_id=True)
+
+
+def progress_bar(*args: Any, **options: Any) -> tqdm:
+    """`tqdm`, shown in a terminal or a notebook."""
+    if not _in_notebook():
+        return tqdm(*args, **options, disable=not shows_bars())
+    delay = 0 if options.get("leave", True) else 1  # each that shows leaves a gap
+    own = dict(file=io.StringIO(), ncols=110, dynamic_ncols=False, ascii=False, delay=delay)
+    return _NotebookBar(*args, **options | own)
+
+
 def shows_bars() -> bool:
     is_main = os.environ.get("RANK", "0") == "0"
-    return is_main and sys.stdout.isatty() and sys.stderr.isatty()
+    return is_main and (_in_notebook() or (sys.stdout.isatty() and sys.stderr.isatty()))
 
 
 def log_to_console(stream: TextIO | None = None) -> contextlib.AbstractContextManager[None]:

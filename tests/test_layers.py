@@ -5,7 +5,7 @@ import re
 from tests.helpers import ROOT
 
 LAYERS = [
-    ["errors"],
+    ["errors", "interrupts"],
     ["files", "logs", "sizes"],
     ["outputs"],
     ["config", "checkpoint", "device"],
@@ -13,7 +13,7 @@ LAYERS = [
     ["solver", "pages"],
     ["evaluation"],
     ["engine", "audit", "deploy"],
-    ["benchmark"],
+    ["api", "benchmark"],
     ["doctor"],
     ["cli"],
 ]

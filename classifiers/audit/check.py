@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
 from classifiers.audit import views
 from classifiers.audit.duplicates import SIDE, group_duplicates
@@ -22,6 +21,7 @@ from classifiers.data.sources.catalog import SPLITS, TRAIN
 from classifiers.data.sources.groups import divided_groups
 from classifiers.data.threaded import map_in_threads
 from classifiers.errors import some_of
+from classifiers.logs import progress_bar
 
 FAULTS = ("unreadable", "leaks", "conflicts", "divided_groups")  # the findings that want action
 _LEVELS_KEPT = 10_000
@@ -48,7 +48,7 @@ class Audit:
         thumbnails = np.zeros((len(dataset), 3, SIDE, SIDE), np.uint8)
         examine = functools.partial(self._examine, thumbnails)
         results = map_in_threads(examine, len(dataset), workers)
-        progress = tqdm(results, "reading", len(dataset), leave=False, disable=None, unit=" images")
+        progress = progress_bar(results, "reading", len(dataset), leave=False, unit=" images")
         self.reasons = {index: reason for index, reason in enumerate(progress) if reason}
 
         self.groups = group_duplicates(thumbnails, np.flatnonzero(self.sizes[:, 0]))

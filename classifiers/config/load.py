@@ -1,17 +1,18 @@
 """Finding and loading configs."""
 
+import copy
 import os
-from collections.abc import Sequence
 from pathlib import Path
 
 import yaml
 from detectron2.config import LazyConfig
 from detectron2.utils.file_io import PathManager
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
+from torch import nn
 
 from classifiers.config.nodes import walk
 from classifiers.config.options import add_defaults, default_train
-from classifiers.config.overrides import apply_overrides
+from classifiers.config.overrides import Overrides, apply_overrides
 from classifiers.config.save import FORMAT_VERSION, HEADER, LIVE_PREFIX
 from classifiers.config.schema import check_config
 from classifiers.errors import UserError, require, suggestion
@@ -39,12 +40,22 @@ def get_config(name: str) -> DictConfig:
     return LazyConfig.load(str(_recipe(name)))
 
 
-def load_config(file: str | os.PathLike[str], overrides: Sequence[str] = ()) -> DictConfig:
-    """Loads a file or a shipped recipe, completes `train`, applies overrides and checks types."""
-    path = Path(file).expanduser()
-    path = path if path.is_file() else _recipe(str(file))
-    require(path.suffix in (".py", ".yaml", ".yml"), f"{path} must be a .py or .yaml file.")
-    cfg = LazyConfig.load(str(path)) if path.suffix == ".py" else _load_yaml(path)
+def copy_config(cfg: DictConfig) -> DictConfig:
+    """A copy to change and to train. OmegaConf's own would share a live network."""
+    own, copies = copy.deepcopy(cfg), dict[int, object]()
+    own._set_flag(["readonly", "struct", "allow_objects"], [None, None, True])
+    for key, value in list(walk(own)):
+        if isinstance(value, nn.Module):
+            OmegaConf.update(own, key, copy.deepcopy(value, copies), merge=False)
+    return own
+
+
+def load_config(file: str | os.PathLike[str] | DictConfig, overrides: Overrides = ()) -> DictConfig:
+    """Loads a file or a shipped recipe, completes `train`, applies overrides and checks types.
+
+    Of a config, it does so to a copy.
+    """
+    cfg, path = (copy_config(file), "The config") if isinstance(file, DictConfig) else _load(file)
     for key in ("model", "dataloader"):
         require(
             key in cfg, f"{path} defines no `{key}`. See docs/configs.md for what it must hold."
@@ -56,6 +67,18 @@ def load_config(file: str | os.PathLike[str], overrides: Sequence[str] = ()) -> 
     add_defaults(cfg.train, default_train())
     check_config(apply_overrides(cfg, overrides))
     return cfg
+
+
+def _load(file: str | os.PathLike[str]) -> tuple[DictConfig, str]:
+    require(
+        isinstance(file, str | os.PathLike),
+        f"A recipe is a name, a file or a config from get_config, not a {type(file).__name__}.",
+    )
+    path = Path(file).expanduser()
+    path = path if path.is_file() else _recipe(str(file))
+    require(path.suffix in (".py", ".yaml", ".yml"), f"{path} must be a .py or .yaml file.")
+    cfg = LazyConfig.load(str(path)) if path.suffix == ".py" else _load_yaml(path)
+    return cfg, str(path)
 
 
 def _load_yaml(path: Path) -> DictConfig:

@@ -1,13 +1,15 @@
-"""`key=value` from the command line.
+"""`key=value` from the command line, and values by key from Python.
 
 detectron2's own parser accepts unknown keys and wrong types, and rejects many paths.
 """
 
 import contextlib
+import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import yaml
 from omegaconf import DictConfig, ListConfig, OmegaConf
 
@@ -15,6 +17,7 @@ from classifiers.config.nodes import parameters_of, target_of, walk
 from classifiers.config.schema import check_kind, declared, kind_of, kinds_of
 from classifiers.errors import UserError, require, suggestion
 
+Overrides = Sequence[str] | Mapping[str, Any]
 _NULL = type(None)
 _WORDS = {"null": None, "none": None, "true": True, "false": False}
 # Keys of several kinds, with no signature to say so.
@@ -26,7 +29,13 @@ _KINDS: dict[str, set[Any]] = {
 _INTERPOLATION = re.compile(r"\$\{(oc\.env:[^}]+|\.*\w+(\.\w+)+|\.+\w+)\}")
 
 
-def apply_overrides(cfg: DictConfig, overrides: Sequence[str]) -> DictConfig:
+def apply_overrides(cfg: DictConfig, overrides: Overrides) -> DictConfig:
+    overrides = list(overrides) if isinstance(overrides, Iterator) else overrides
+    keys_of(overrides)
+    if isinstance(overrides, Mapping):
+        for key, value in overrides.items():
+            _set(cfg, key, value)
+        return cfg
     for override in overrides:
         key, equals, text = override.partition("=")
         require(key and equals, f"{override!r} is not an override. Write key=value, with no space.")
@@ -42,6 +51,46 @@ def apply_overrides(cfg: DictConfig, overrides: Sequence[str]) -> DictConfig:
             _check(key, value, kinds, _current(node, name))
         node[name] = value
     return cfg
+
+
+def keys_of(overrides: Overrides) -> list[str]:
+    require(
+        isinstance(overrides, Iterable)
+        and not isinstance(overrides, str)
+        and all(isinstance(item, str) for item in overrides),
+        f"Overrides are a dict by dotted key, or a list of key=value, not {overrides!r:.80}.",
+    )
+    return [item.partition("=")[0] for item in overrides]
+
+
+def _set(cfg: DictConfig, key: str, value: Any) -> None:
+    """Text is parsed only for a key that takes none."""
+    node, name = _locate(cfg, key)
+    kinds, current = _expected_kinds(node, key, name), _current(node, name)
+    if isinstance(value, str) and kinds - {_NULL} and str not in kinds:
+        value = _parse(value, kinds)
+    if kind_of(value) is dict and isinstance(current, DictConfig):
+        apply_overrides(cfg, {f"{key}.{inner}": item for inner, item in value.items()})
+        return
+    if kind_of(value := _literal(value)):  # rather than a lazy call or an object
+        _check(key, value, kinds, current)
+    else:
+        require(
+            not kinds - {_NULL} or target_of(value) or not kind_of(current),
+            f"{key} takes a plain value, not a {type(value).__name__}.",
+        )
+    node[name] = value
+
+
+def _literal(value: Any) -> Any:
+    """In the types of YAML, and with nothing that OmegaConf would take for an interpolation."""
+    if isinstance(value, str | os.PathLike):
+        return re.sub(r"(\\*)\$\{", r"\1\1\\${", os.fspath(value))
+    if isinstance(value, np.generic | np.ndarray):
+        return _literal(value.tolist())
+    if isinstance(value, dict):
+        return {key: _literal(item) for key, item in value.items()}
+    return list(map(_literal, value)) if isinstance(value, list | tuple) else value
 
 
 def _locate(cfg: DictConfig, key: str) -> tuple[Any, Any]:

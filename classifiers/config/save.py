@@ -14,6 +14,7 @@ from omegaconf import DictConfig, ListConfig, OmegaConf
 FORMAT_VERSION = 2  # the highest that is read
 HEADER = "# classifiers config, format "
 LIVE_PREFIX = "<live "
+INPUTS_KEY = "inputs_digest"  # by which `fit` knows a run's images, labels and weights again
 UNSET = "<unset>"
 SUGGESTED = "${oc.select:suggested."  # a value that `resolve` may suit to the network
 

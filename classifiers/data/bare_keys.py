@@ -1,12 +1,12 @@
 """A dataset's keys as `check` and `pack` take them: `label_column=1`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from detectron2.config import LazyCall
 from omegaconf import OmegaConf
 
-from classifiers.config.overrides import apply_overrides
+from classifiers.config.overrides import Overrides, apply_overrides, keys_of
 from classifiers.data.sources import ImageDataset
 from classifiers.data.sources.options import TRAINING_PREFIX
 from classifiers.errors import require
@@ -14,13 +14,14 @@ from classifiers.errors import require
 _NOT_OF_THE_DATA = ("_target_", "root", "split", "transform", "classes", "cache_mb")
 
 
-def parse_keys(overrides: Sequence[str]) -> dict[str, Any]:
+def parse_keys(overrides: Overrides) -> dict[str, Any]:
     """Arguments of `ImageDataset`. They may also be spelt as in training."""
-    bare = [
-        override.removeprefix(TRAINING_PREFIX).removeprefix("dataloader.") for override in overrides
+    bare: Any = [
+        item.removeprefix(TRAINING_PREFIX).removeprefix("dataloader.") for item in overrides
     ]
-    for override in bare:
-        key = override.partition("=")[0]
+    if isinstance(overrides, Mapping):
+        bare = dict(zip(bare, overrides.values()))
+    for key in keys_of(bare):
         require(
             key.partition(".")[0] not in _NOT_OF_THE_DATA,
             f"{key} has no meaning here: this command takes all of the dataset that it is given.",

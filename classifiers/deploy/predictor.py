@@ -1,19 +1,22 @@
 """`Predictor`: class names and probabilities for new images."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
+from omegaconf import DictConfig
 
 from classifiers.checkpoint.card import LABEL_SEPARATOR, SINGLE_LABEL
+from classifiers.config.overrides import Overrides
 from classifiers.data import build_data_loader
 from classifiers.data.sampler import evaluation_steps
 from classifiers.data.sources.files import LooseImages
 from classifiers.deploy.restore import restore
 from classifiers.device import select_device
-from classifiers.errors import require
+from classifiers.errors import UnreadableImage, require
 from classifiers.modeling.tasks import task_named
 from classifiers.modeling.tuning import uses_channels_last
 
@@ -68,8 +71,8 @@ class Predictor:
     def __init__(
         self,
         checkpoint: str | os.PathLike[str],
-        config_file: str | os.PathLike[str] | None = None,
-        overrides: Sequence[str] = (),
+        config_file: str | os.PathLike[str] | DictConfig | None = None,
+        overrides: Overrides = (),
         *,
         ema: bool = False,
         device: str = "auto",
@@ -96,8 +99,24 @@ class Predictor:
 
     __call__ = predict
 
-    def stream(self, images: LooseImages, top_k: int = 5) -> Iterator[Prediction]:
-        require(top_k > 0, f"top_k must be positive, not {top_k}.")
+    def embed(self, inputs: Any) -> np.ndarray:
+        """What the head makes the logits from: float32, a row an image, in the order of `predict`.
+
+        Raises `UnreadableImage` rather than leave a row out.
+        """
+        require(hasattr(self.model, "features"), "Only a ClassificationNet gives features.")
+        images, rows = LooseImages(inputs), []
+        for batch in self._batches(images):
+            for index, why in sorted(batch.unreadable.items()):
+                raise UnreadableImage(
+                    f"Image {index} ({images.path(index)}) cannot be read: {why}. Mend it or "
+                    "leave it out; `predict` names all such images."
+                )
+            with torch.no_grad():
+                rows.append(self.model.features(batch[0]).float().cpu())  # type: ignore[operator]
+        return torch.cat(rows).numpy() if rows else np.empty((0, 0), np.float32)
+
+    def _batches(self, images: LooseImages) -> Iterator[Any]:
         if not len(images):
             return
         images.transform = self.restored.transform
@@ -105,7 +124,11 @@ class Predictor:
         loader = build_data_loader(images, self.batch_size, self.num_workers, training=False)
         loader.device = self.device
         # All of the steps, even inside a distributed job.
-        for batch in loader.load(evaluation_steps(len(images), self.batch_size)):
+        yield from loader.load(evaluation_steps(len(images), self.batch_size))
+
+    def stream(self, images: LooseImages, top_k: int = 5) -> Iterator[Prediction]:
+        require(top_k > 0, f"top_k must be positive, not {top_k}.")
+        for batch in self._batches(images):
             done = {n: Prediction(images.path(n), error=why) for n, why in batch.unreadable.items()}
             if batch.indices:
                 with torch.no_grad():

@@ -1,7 +1,6 @@
 """From a checkpoint back to a model, its class names and its preprocessing."""
 
 import os
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +12,7 @@ from classifiers.checkpoint import ModelCard, RunRecord, open_checkpoint
 from classifiers.checkpoint.card import GEOMETRY, PIXELS
 from classifiers.config import build, load_config
 from classifiers.config.nodes import calls
+from classifiers.config.overrides import Overrides, keys_of
 from classifiers.data import preprocessing
 from classifiers.data.images.deep import IntensityRange, as_range
 from classifiers.errors import UserError, require
@@ -46,8 +46,8 @@ class Restored:
 
 def restore(
     checkpoint: str | os.PathLike[str],
-    config_file: str | os.PathLike[str] | None = None,
-    overrides: Sequence[str] = (),
+    config_file: str | os.PathLike[str] | DictConfig | None = None,
+    overrides: Overrides = (),
     ema: bool = False,
 ) -> Restored:
     """The checkpoint's own copy of its config is never run: only a network's name is looked up."""
@@ -69,7 +69,8 @@ def restore(
         "Overrides only help --config-file to build a custom network or transform.",
     )
     require(
-        card.custom_transform or not any(text.startswith("dataloader.") for text in overrides),
+        card.custom_transform
+        or not any(key.startswith("dataloader.") for key in keys_of(overrides)),
         "The preprocessing comes from the checkpoint, and cannot be overridden.",
     )
     cfg: Any = load_config(config_file, overrides) if config_file and is_custom else None
@@ -77,7 +78,7 @@ def restore(
     if card.custom_transform:
         transform = _custom_transform(cfg.dataloader, card, overrides)
         require(transform, f"{config_file} has no dataloader.test.dataset.transform.")
-        if any(text.startswith("dataloader.intensity_range=") for text in overrides):
+        if "dataloader.intensity_range" in keys_of(overrides):
             stated = cfg.dataloader.intensity_range
     else:
         transform = preprocessing.eval_transform(card.preprocessing)
@@ -89,10 +90,10 @@ def restore(
     )
 
 
-def _custom_transform(dataloader: DictConfig, card: ModelCard, overrides: Sequence[str]) -> Any:
+def _custom_transform(dataloader: DictConfig, card: ModelCard, overrides: Overrides) -> Any:
     """With the values that the run had, even those from its weights or its command line."""
     for key in (*GEOMETRY, *PIXELS):
-        is_overridden = any(text.startswith(f"dataloader.{key}=") for text in overrides)
+        is_overridden = f"dataloader.{key}" in keys_of(overrides)
         if key in dataloader and getattr(card.preprocessing, key) is not None and not is_overridden:
             dataloader[key] = getattr(card.preprocessing, key)
     preprocessing.fill_geometry(dataloader, card.preprocessing)

@@ -6,7 +6,7 @@ import logging
 import shlex
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import torch
@@ -18,6 +18,7 @@ from torch import nn
 from classifiers import __version__
 from classifiers.config import TrainOptions, dump_config, load_config, read_options
 from classifiers.config.nodes import walk
+from classifiers.config.overrides import Overrides
 from classifiers.device import CPU, Device, Precision, choose_precision, select_device
 from classifiers.device.distributed import join_job, on_main
 from classifiers.device.hardware import unusable_hardware
@@ -29,7 +30,7 @@ from classifiers.engine.signals import StopRequest, guard_forked_workers
 from classifiers.errors import UserError
 from classifiers.files import explain_write_errors
 from classifiers.logs import log_to_file
-from classifiers.outputs import claim
+from classifiers.outputs import Place, claim
 
 logger = logging.getLogger(__name__)
 
@@ -55,7 +56,7 @@ class Job:
         return self.precision if insists else Precision(self.device)
 
 
-def read_config(file: str, overrides: Sequence[str]) -> DictConfig:
+def read_config(file: Place | DictConfig, overrides: Overrides) -> DictConfig:
     cfg = load_config(file, overrides)
     seed = read_options(cfg.train).seed
     if seed is not None and any(isinstance(value, nn.Module) for _, value in walk(cfg)):
@@ -85,8 +86,7 @@ def open_job(
 ) -> Iterator[Job]:
     job = prepare_job(cfg, rank)
     job.config_file = config_file
-    guard_forked_workers()
-    with joined(job.device, rank), contextlib.ExitStack() as stack:
+    with guard_forked_workers(), joined(job.device, rank), contextlib.ExitStack() as stack:
         stack.callback(job.folder.unlock)
         on_main(job.folder.lock)
         log = job.folder.path / (f"log.txt.rank{rank.rank}" if rank.rank else "log.txt")

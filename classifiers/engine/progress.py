@@ -1,14 +1,13 @@
-"""Progress on the console: a bar in a terminal, plain lines elsewhere."""
+"""Progress on the console: a bar in a terminal or a notebook, plain lines elsewhere."""
 
 import datetime
 import logging
 import math
 
 from detectron2.utils.events import EventWriter, get_event_storage
-from tqdm import tqdm
 
 from classifiers.engine.length import Length
-from classifiers.logs import shows_bars
+from classifiers.logs import progress_bar
 
 logger = logging.getLogger(__name__)
 _SHOWN = {
@@ -24,13 +23,12 @@ _SHOWN = {
 class ProgressWriter(EventWriter):
     def __init__(self, length: Length, start_iter: int) -> None:
         self.length = length
-        self._bar = tqdm(
+        self._bar = progress_bar(
             total=length.max_iter,
             initial=start_iter,
             bar_format="{desc} |{bar}| {remaining} left{postfix}",
             dynamic_ncols=True,
             smoothing=0.05,
-            disable=not shows_bars(),
         )
 
     def _epoch(self, steps: int) -> str:

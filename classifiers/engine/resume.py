@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from classifiers.checkpoint import Checkpoint, CheckpointStore, ModelCard, RunRecord
 from classifiers.config import differences
-from classifiers.config.save import UNSET, without_suggestions
+from classifiers.config.save import INPUTS_KEY, UNSET, without_suggestions
 from classifiers.data.splits import Split
 from classifiers.device.distributed import on_main
 from classifiers.engine.hooks import Evaluation
@@ -40,6 +40,7 @@ def find_start(store: CheckpointStore, config: str, seed: int | None) -> Checkpo
     if run.defaults == 1:  # `resolve` keeps it off
         changes.pop("optimizer.params.freeze_below", None)
     changes.pop("train.output_dir", None)
+    changes.pop(INPUTS_KEY, None)
     changes.pop("train.seed", None)
     if seed not in (None, run.seed):
         changes["train.seed"] = (run.seed, seed)

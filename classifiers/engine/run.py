@@ -19,14 +19,17 @@ def run_job(
     overwrite: bool = False,
     eval_only: bool = False,
     overrides: Sequence[str] = (),
-) -> None:
+) -> int:
     """Trains or evaluates into `cfg.train.output_dir`. Raises `Stopped` after a signal.
 
     `cfg` has its `overrides` applied already. They are needed again to evaluate a checkpoint,
     which brings settings of its own.
+
+    Returns the number of a signal that came too late to stop the job, or 0.
     """
     with open_job(cfg, rank, config_file, overwrite) as job:
         if eval_only:
             do_test(job, resume, overrides, overwrite)
         else:
             do_train(job, resume, overwrite)
+    return job.stop.number

@@ -14,6 +14,7 @@ from classifiers.files import abandon_writes
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
 _POLL_SECONDS = 0.2
+_guarding: list[int] = []
 
 
 @contextlib.contextmanager
@@ -21,8 +22,11 @@ def handling(handler: Callable[[int, FrameType | None], None]) -> Iterator[None]
     if threading.current_thread() is not threading.main_thread():  # only it may handle signals
         yield
         return
-    before = {number: signal.signal(number, handler) for number in STOP_SIGNALS}
+    # Python can't put back a handler that it did not install, and shows that as None.
+    before = {n: found for n in STOP_SIGNALS if (found := signal.getsignal(n)) is not None}
     try:
+        for number in before:
+            signal.signal(number, handler)
         yield
     finally:
         for number, previous in before.items():
@@ -48,13 +52,16 @@ class StopRequest:
 
     def __init__(self) -> None:
         self.number = 0
+        # A command ends at a second Ctrl-C, even inside a C call. A caller in Python lives on.
+        is_command = signal.getsignal(signal.SIGINT) is exit_at_once
+        self._second = signal.SIG_DFL if is_command else signal.default_int_handler
 
     def received(self) -> int:
         return self.number
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
         if number == signal.SIGINT:
-            signal.signal(signal.SIGINT, signal.SIG_DFL)  # the kernel acts even inside a C call
+            signal.signal(signal.SIGINT, self._second)
             if os.environ.get("LOCAL_RANK", "0") == "0":
                 _say("Stopping after this step. Press Ctrl-C again to stop at once.")
         self.number = self.number or number
@@ -72,14 +79,24 @@ def die_with_parent(parent: int) -> None:
     threading.Thread(target=watch, name="lifeline", daemon=True).start()
 
 
-@functools.cache
-def guard_forked_workers() -> None:
+@contextlib.contextmanager
+def guard_forked_workers() -> Iterator[None]:
     """Makes the workers of any `DataLoader` die with this process, and obey only its signals.
 
     A signal to the whole group would otherwise kill them, and their death would end the rank
     before it saves.
     """
-    parent = os.getpid()
+    _register_guard(os.getpid())
+    _guarding.append(os.getpid())
+    try:
+        yield
+    finally:
+        _guarding.pop()
+
+
+@functools.cache
+def _register_guard(parent: int) -> None:
+    """Python can't take this back, so outside `guard_forked_workers` it does nothing."""
 
     def watch() -> None:
         while os.getppid() == parent:
@@ -89,7 +106,7 @@ def guard_forked_workers() -> None:
         os._exit(1)
 
     def in_child() -> None:
-        if os.getppid() == parent:
+        if parent in _guarding and os.getppid() == parent:
             signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
             threading.Thread(target=watch, name="lifeline", daemon=True).start()
 

@@ -8,7 +8,6 @@ import torch
 from detectron2.evaluation import DatasetEvaluator
 from detectron2.evaluation.evaluator import inference_context
 from torch import nn
-from tqdm import tqdm
 
 from classifiers.data import Batch
 from classifiers.data.splits import Split
@@ -16,7 +15,7 @@ from classifiers.device import CPU, Device, Precision
 from classifiers.device.distributed import copy_from_main, gather_all, start_maximum
 from classifiers.errors import Stopped
 from classifiers.evaluation.accuracy import ClassificationAcc
-from classifiers.logs import shows_bars
+from classifiers.logs import progress_bar
 
 _END = object()
 
@@ -43,7 +42,7 @@ def evaluate(
     # Each rank has its own BatchNorm statistics, and rank 0's are the ones that are saved.
     copy_from_main(model.buffers(), precision.device)
     evaluator.reset()
-    bar = tqdm(loader, "evaluating", split.num_batches, leave=False, disable=not shows_bars())
+    bar = progress_bar(loader, "evaluating", split.num_batches, leave=False)
     batches = iter(bar)
     with bar, inference_context(model), torch.no_grad():
         while True:

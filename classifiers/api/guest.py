@@ -1,0 +1,67 @@
+"""Working inside another's process: leaving it as it was, and speaking its language."""
+
+import contextlib
+import functools
+import html
+import os
+import re
+import threading
+from collections.abc import Callable, Iterator
+from typing import ParamSpec, TypeVar
+
+from classifiers.errors import UserError
+from classifiers.interrupts import sparing_imports
+
+_P, _R = ParamSpec("_P"), TypeVar("_R")
+_TURN = threading.RLock()  # jobs share the random generators, the loggers and `EventStorage`
+# What libraries set as they load or work. Other variables may be another thread's doing.
+_VARIABLES = re.compile(r"TORCH|TRITON|KMP_|OPENCV_|TF_|CUDA_MODULE")
+_ARGUMENTS = {
+    "--resume": "resume=True",
+    "--overwrite": "overwrite=True",
+    "--ema": "ema=True",
+    "--config-file (config_file= in Python)": "config_file=",
+    "--config-file": "config_file=",
+    "--corrections": "proposals=",
+    "--html": "html=",
+    "--json": "json=",
+    "train.output_dir": "output_dir",
+}
+_FLAGS = re.compile(rf"(?<![^\s(])({'|'.join(map(re.escape, _ARGUMENTS))})(?=[.,;]?(\s|$))")
+
+
+def as_guest(function: Callable[_P, _R]) -> Callable[_P, _R]:
+    """`function` for a caller in Python. Its errors name arguments rather than flags."""
+
+    @functools.wraps(function)
+    def call(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+        with sparing_imports(), _TURN, _preserving_variables():
+            import torch
+
+            from classifiers.device.state import preserving_state
+
+            try:
+                with preserving_state(), torch.inference_mode(False), torch.enable_grad():
+                    return function(*args, **kwargs)
+            except UserError as error:
+                error.args = (_FLAGS.sub(lambda flag: _ARGUMENTS[flag[1]], str(error)),)
+                raise
+
+    return call
+
+
+@contextlib.contextmanager
+def _preserving_variables() -> Iterator[None]:
+    before = {name: value for name, value in os.environ.items() if _VARIABLES.match(name)}
+    try:
+        yield
+    finally:
+        for name in set(filter(_VARIABLES.match, os.environ)) - set(before):
+            del os.environ[name]
+        os.environ.update(before)
+
+
+def framed(page: str, title: str) -> str:
+    """A page within a notebook's, whose styles it neither takes nor changes."""
+    style = "width: 100%; height: 720px; border: 1px solid #e3e8ef; resize: vertical"
+    return f'<iframe sandbox title="{title}" style="{style}" srcdoc="{html.escape(page)}"></iframe>'

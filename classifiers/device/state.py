@@ -1,0 +1,28 @@
+"""What a job changes for the whole process, put back for a caller that goes on."""
+
+import contextlib
+import random
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+
+
+@contextlib.contextmanager
+def preserving_state() -> Iterator[None]:
+    """Undoes `Device.activate` and `Device.seed`."""
+    with contextlib.ExitStack() as undo:
+        undo.callback(random.setstate, random.getstate())
+        undo.callback(np.random.set_state, np.random.get_state())
+        undo.callback(torch.set_rng_state, torch.get_rng_state())
+        undo.callback(torch.set_num_threads, torch.get_num_threads())
+        for api in (torch.cuda, torch.xpu):
+            if api.is_initialized():  # asking would start it, even for a job on the CPU
+                undo.callback(api.set_device, api.current_device())
+                undo.callback(api.set_rng_state_all, api.get_rng_state_all())
+        if torch.cuda.is_available():
+            undo.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+            for flag in ("allow_tf32", "benchmark"):
+                cudnn = torch.backends.cudnn
+                undo.callback(setattr, cudnn, flag, getattr(cudnn, flag))
+        yield
