@@ -7,8 +7,10 @@ import sys
 import threading
 import traceback
 from collections.abc import Iterator
+from contextvars import ContextVar
 from types import FrameType
 
+HAS_CALLER = ContextVar("has_caller", default=False)  # rather than being a command
 _RETRY_SECONDS = 0.05
 
 

@@ -82,15 +82,12 @@ class _NotebookBar(tqdm):
 def progress_bar(*args: Any, **options: Any) -> tqdm:
     """`tqdm`, shown in a terminal or a notebook."""
     if not _in_notebook():
-        return tqdm(*args, **options, disable=not shows_bars())
+        is_main = os.environ.get("RANK", "0") == "0"
+        is_shown = is_main and sys.stdout.isatty() and sys.stderr.isatty()
+        return tqdm(*args, **options, disable=not is_shown)
     delay = 0 if options.get("leave", True) else 1  # each that shows leaves a gap
     own = dict(file=io.StringIO(), ncols=110, dynamic_ncols=False, ascii=False, delay=delay)
     return _NotebookBar(*args, **options | own)
-
-
-def shows_bars() -> bool:
-    is_main = os.environ.get("RANK", "0") == "0"
-    return is_main and (_in_notebook() or (sys.stdout.isatty() and sys.stderr.isatty()))
 
 
 def log_to_console(stream: TextIO | None = None) -> contextlib.AbstractContextManager[None]:

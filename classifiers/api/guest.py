@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import ParamSpec, TypeVar
 
 from classifiers.errors import UserError
-from classifiers.interrupts import sparing_imports
+from classifiers.interrupts import HAS_CALLER, sparing_imports
 
 _P, _R = ParamSpec("_P"), TypeVar("_R")
 _TURN = threading.RLock()  # jobs share the random generators, the loggers and `EventStorage`
@@ -40,12 +40,15 @@ def as_guest(function: Callable[_P, _R]) -> Callable[_P, _R]:
 
             from classifiers.device.state import preserving_state
 
+            before = HAS_CALLER.set(True)
             try:
                 with preserving_state(), torch.inference_mode(False), torch.enable_grad():
                     return function(*args, **kwargs)
             except UserError as error:
                 error.args = (_FLAGS.sub(lambda flag: _ARGUMENTS[flag[1]], str(error)),)
                 raise
+            finally:
+                HAS_CALLER.reset(before)
 
     return call
 

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from detectron2.evaluation.evaluator import inference_context
 from detectron2.utils import comm
-from tqdm import tqdm
 
 from classifiers.checkpoint import ModelCard
 from classifiers.data import build_data_loader, preprocessing
@@ -18,7 +17,7 @@ from classifiers.device import Precision
 from classifiers.device.distributed import copy_from_main, gather_all, on_main
 from classifiers.errors import require
 from classifiers.evaluation.features import Cached, linear_head
-from classifiers.logs import shows_bars
+from classifiers.logs import progress_bar
 from classifiers.modeling.tasks import task_named
 from classifiers.solver.heads import choose_head
 
@@ -85,7 +84,7 @@ def _features(
     steps = evaluation_steps(len(chosen), loader.batch_size, comm.get_rank(), comm.get_world_size())
     own = [step._replace(indices=chosen[step.indices].tolist()) for step in steps]
     parts = []
-    bar = tqdm(loader.load(own), "features", len(own), leave=False, disable=not shows_bars())
+    bar = progress_bar(loader.load(own), "features", len(own), leave=False)
     with bar, inference_context(cached), torch.no_grad(), precision.autocast():
         for batch in bar:
             if batch.indices:

@@ -11,6 +11,7 @@ from types import FrameType
 
 from classifiers.errors import Stopped as Stopped
 from classifiers.files import abandon_writes
+from classifiers.interrupts import HAS_CALLER
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
 _POLL_SECONDS = 0.2
@@ -53,8 +54,7 @@ class StopRequest:
     def __init__(self) -> None:
         self.number = 0
         # A command ends at a second Ctrl-C, even inside a C call. A caller in Python lives on.
-        is_command = signal.getsignal(signal.SIGINT) is exit_at_once
-        self._second = signal.SIG_DFL if is_command else signal.default_int_handler
+        self._second = signal.default_int_handler if HAS_CALLER.get() else signal.SIG_DFL
 
     def received(self) -> int:
         return self.number
