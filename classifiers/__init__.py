@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from classifiers.api.guest import loading_politely
 from classifiers.errors import UserError
 from classifiers.interrupts import sparing_imports
 
@@ -52,7 +53,7 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    with sparing_imports():
+    with loading_politely() if _HOMES[name].startswith("api.") else sparing_imports():
         return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
 
 

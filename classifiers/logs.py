@@ -79,15 +79,17 @@ class _NotebookBar(tqdm):
             self._output = display(content, raw=True, display_id=True)
 
 
-def progress_bar(*args: Any, **options: Any) -> tqdm:
+def progress_bar(
+    items: Any = None, desc: str | None = None, total: int | None = None, **options: Any
+) -> tqdm:
     """`tqdm`, shown in a terminal or a notebook."""
     if not _in_notebook():
         is_main = os.environ.get("RANK", "0") == "0"
         is_shown = is_main and sys.stdout.isatty() and sys.stderr.isatty()
-        return tqdm(*args, **options, disable=not is_shown)
+        return tqdm(items, desc, total, **options, disable=not is_shown)
     delay = 0 if options.get("leave", True) else 1  # each that shows leaves a gap
-    own = dict(file=io.StringIO(), ncols=110, dynamic_ncols=False, ascii=False, delay=delay)
-    return _NotebookBar(*args, **options | own)
+    options |= dict(file=io.StringIO(), ncols=110, dynamic_ncols=False, ascii=False, delay=delay)
+    return _NotebookBar(items, desc, total, **options)
 
 
 def log_to_console(stream: TextIO | None = None) -> contextlib.AbstractContextManager[None]:

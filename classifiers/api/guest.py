@@ -3,16 +3,20 @@
 import contextlib
 import functools
 import html
+import importlib
 import os
 import re
+import sys
 import threading
+import warnings
 from collections.abc import Callable, Iterator
 from typing import ParamSpec, TypeVar
 
 from classifiers.errors import UserError
 from classifiers.interrupts import HAS_CALLER, sparing_imports
 
-_P, _R = ParamSpec("_P"), TypeVar("_R")
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
 _TURN = threading.RLock()  # jobs share the random generators, the loggers and `EventStorage`
 # What libraries set as they load or work. Other variables may be another thread's doing.
 _VARIABLES = re.compile(r"TORCH|TRITON|KMP_|OPENCV_|TF_|CUDA_MODULE")
@@ -26,6 +30,7 @@ _ARGUMENTS = {
     "--html": "html=",
     "--json": "json=",
     "train.output_dir": "output_dir",
+    "dataloader.train.dataset.root=PATH": "root=PATH",
 }
 _FLAGS = re.compile(rf"(?<![^\s(])({'|'.join(map(re.escape, _ARGUMENTS))})(?=[.,;]?(\s|$))")
 
@@ -35,7 +40,7 @@ def as_guest(function: Callable[_P, _R]) -> Callable[_P, _R]:
 
     @functools.wraps(function)
     def call(*args: _P.args, **kwargs: _P.kwargs) -> _R:
-        with sparing_imports(), _TURN, _preserving_variables():
+        with _TURN, loading_politely():
             import torch
 
             from classifiers.device.state import preserving_state
@@ -46,11 +51,22 @@ def as_guest(function: Callable[_P, _R]) -> Callable[_P, _R]:
                     return function(*args, **kwargs)
             except UserError as error:
                 error.args = (_FLAGS.sub(lambda flag: _ARGUMENTS[flag[1]], str(error)),)
-                raise
+                # A notebook would show our frames, and keep the model in them alive.
+                raise error.with_traceback(None) from error.__cause__
             finally:
                 HAS_CALLER.reset(before)
 
     return call
+
+
+@contextlib.contextmanager
+def loading_politely() -> Iterator[None]:
+    """For code that may import torch and its kin for the first time."""
+    with sparing_imports(), _preserving_variables():
+        if "tqdm.auto" not in sys.modules:
+            with warnings.catch_warnings(action="ignore"):  # it asks a notebook for widgets
+                importlib.import_module("tqdm.auto")
+        yield
 
 
 @contextlib.contextmanager

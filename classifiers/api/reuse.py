@@ -5,6 +5,7 @@ import itertools
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
 
@@ -29,7 +30,7 @@ def stamp_inputs(cfg: DictConfig) -> bool:
     """
     own = copy_config(cfg)
     train, test = own.dataloader.get("train"), own.dataloader.get("test")
-    nodes = [
+    nodes: list[Any] = [
         loader.get("dataset") if isinstance(loader, DictConfig) else None
         for loader in (train, test)
         if loader is not None

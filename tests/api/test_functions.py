@@ -1,8 +1,11 @@
 """`check`, `export` and `Predictor.embed`."""
 
+import importlib
 import json
 import logging
 import shutil
+import signal
+import sys
 
 import numpy as np
 import pytest
@@ -11,6 +14,7 @@ from PIL import Image
 
 import classifiers
 from classifiers import Predictor, UserError
+from classifiers.interrupts import sparing_imports
 from tests.helpers import succeeds, write, write_photos
 
 
@@ -61,3 +65,12 @@ def test_embed_gives_the_input_of_the_head(trained, digits, tmp_path):
         np.testing.assert_allclose(predictor.embed(image), features[4:5], atol=1e-4)
     with pytest.raises(UserError, match=r"Image 1 .*bad\.jpg"):
         predictor.embed([files[0], write(tmp_path / "bad.jpg", "no image")])
+
+
+def test_an_interrupt_waits_for_an_import_to_end(tmp_path, monkeypatch):
+    write(tmp_path / "heavy.py", "import signal\nsignal.raise_signal(signal.SIGINT)\nwhole = True")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(KeyboardInterrupt), sparing_imports():
+        importlib.import_module("heavy")
+    assert sys.modules.pop("heavy").whole
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler

@@ -35,4 +35,4 @@ def test_it_goes_from_a_folder_to_an_export(tmp_path):
     assert "one/1.png: one (" in "".join(output.text for output in predict)
     assert "Checked with ONNX Runtime" in export[-1].data["text/plain"]
     assert (tmp_path / "model.onnx").is_file()
-    nbformat.write(notebook, tmp_path / "executed.ipynb")
+    assert "Warning" not in "".join(output.get("text", "") for output in [*check, *fit, *export])
