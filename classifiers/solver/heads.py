@@ -69,7 +69,7 @@ class _Problem:
         used = torch.zeros(len(folds), dtype=torch.bool)
         used[np.random.default_rng(0).permutation(len(folds))[:_MAX_VALIDATED]] = True
         smoothing = 1 / (int(used.sum()) + 2)  # or the scale would run off where all is right
-        totals: dict[str, torch.Tensor] = {}
+        held_out: dict[str, list[torch.Tensor]] = {}  # for each fold, scales x images
         for fold in range(_FOLDS):
             known, held = used & (folds != fold), used & (folds == fold)
             if self.task.is_exclusive:  # no head can name a class that it has never seen
@@ -80,11 +80,13 @@ class _Problem:
                 losses = self.task.losses(
                     logits.flatten(0, 1), targets, self.class_weights, smoothing
                 )
-                totals[head.name] = totals.get(head.name, 0) + losses.view(len(_SCALES), -1).sum(1)
-        if not totals:
+                held_out.setdefault(head.name, []).append(losses.view(len(_SCALES), -1))
+        if not held_out:
             return _USUAL if self._tries_logistic else next(self.heads()).name, 1.0
-        best = min(totals, key=lambda name: float(totals[name].min()))
-        return best, float(_SCALES[totals[best].argmin()])
+        tables = {name: torch.cat(parts, 1) for name, parts in held_out.items()}
+        scales = {name: int(table.sum(1).argmin()) for name, table in tables.items()}
+        best = _best({name: table[scales[name]] for name, table in tables.items()})
+        return best, float(_SCALES[scales[best]])
 
     @property
     def _tries_logistic(self) -> bool:
@@ -125,6 +127,16 @@ class _Problem:
             solver.step(objective)
             name = f"logistic regression with penalty {penalty}"
             yield Head(name, weight.detach().clone(), bias.detach().clone())
+
+
+def _best(losses: dict[str, torch.Tensor]) -> str:
+    """By each image's held-out loss. A discriminant stays unless it is beaten by a standard error,
+    since it holds up better where new images differ from the training ones."""
+    ranked = sorted(losses, key=lambda name: float(losses[name].mean()))
+    discriminant = next((name for name in ranked if name.startswith("LDA")), ranked[0])
+    gains = losses[discriminant] - losses[ranked[0]]
+    is_clear = gains.mean() > gains.std(correction=0) / len(gains) ** 0.5
+    return ranked[0] if is_clear else discriminant
 
 
 def _discriminants(features: torch.Tensor, targets: torch.Tensor, width: int) -> Iterator[Head]:

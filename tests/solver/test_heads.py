@@ -7,7 +7,7 @@ from torch.nn import functional as F
 
 from classifiers.modeling.tasks import MultiLabel, SingleLabel
 from classifiers.solver import heads
-from classifiers.solver.heads import choose_head
+from classifiers.solver.heads import _best, choose_head
 
 
 def clouds(count, classes=4, width=30, seed=0, apart=0.35):
@@ -78,3 +78,11 @@ def test_class_weights_move_the_decisions():
         for weights in (None, torch.tensor([5.0, 1, 1, 1]))
     ]
     assert counts[1] > 1.5 * counts[0]
+
+
+def test_a_regression_must_win_by_more_than_luck():
+    noise = torch.tensor([0.3, -0.3] * 50)
+    losses = {"LDA a": torch.full((100,), 1.2), "LDA b": torch.ones(100)}
+    assert _best(losses | {"logistic": 0.99 + noise}) == "LDA b"
+    assert _best(losses | {"logistic": 0.9 + noise}) == "logistic"
+    assert _best({"logistic a": 1 + noise, "logistic b": 0.99 - noise}) == "logistic b"
