@@ -41,14 +41,17 @@ _SIGNATURES = {
     "events": rb".*?images_per_second",
     "export": rb"\x08.\x12\x07pytorch.*\n\x0eformat_version\x12.*\n\x0acrop_ratio\x12"
     rb'|PK\x03\x04.*\{"format_version": \d+, [^\n]*"crop_ratio": ',
+    "heatmap": rb"\xff\xd8.{0,100}classifiers heatmap",
     "log": rb".*?\] DEBUG classifiers \d",
     # Lines with sorted keys: one of a step, one of an evaluation alone, or one that a kill cut off.
     "metrics": rb'\{".*?("images_per_second": |"eta_seconds": 0\.0, )[^\n]*"iteration": '
     rb'|\{"[^}\n]*\Z',
-    "predicted classes": rb"path,prediction,confidence(,prediction_\d+,confidence_\d+)*\r\n"
+    "predicted classes": rb"path,prediction,confidence(,prediction_\d+,confidence_\d+)*"
+    rb'(,unknown)?(,"?probability_[^\r]*)?\r\n'
     rb'|\[\n \{\n  "prediction": [^\n]*\n  "confidence": '
     rb"|(?:[^\n]+  [^\n]* \d+\.\d%\n)++\Z",
     "preview": _PAGE % b"What the network sees",
+    "probabilities": rb"path,label,(?!prediction,)[^\r]*\r\n[^\r]*,[01]\.\d{6}\r\n",
     "report": _PAGE % b"Evaluation report",
     "scored images": rb"path,label,prediction,confidence\r\n",
     "shard": rb"\d{9}\.(cls\0|json).{251}classifiers\0",

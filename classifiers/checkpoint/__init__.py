@@ -1,6 +1,6 @@
 """The checkpoint file, the model's card in it, and the checkpoints of an output folder."""
 
-from classifiers.checkpoint.card import ModelCard, Network, Preprocessing
+from classifiers.checkpoint.card import Calibration, ModelCard, Network, Preprocessing
 from classifiers.checkpoint.contents import Checkpoint, DatasetRecord, RunRecord, open_checkpoint
 from classifiers.checkpoint.format import (
     FORMAT_VERSION,
@@ -8,14 +8,17 @@ from classifiers.checkpoint.format import (
     read_checkpoint,
     write_checkpoint,
 )
+from classifiers.checkpoint.known import KnownImages
 from classifiers.checkpoint.store import CheckpointStore
 
 __all__ = [
     "FORMAT_VERSION",
+    "Calibration",
     "Checkpoint",
     "CheckpointStore",
     "DamagedCheckpoint",
     "DatasetRecord",
+    "KnownImages",
     "ModelCard",
     "Network",
     "Preprocessing",

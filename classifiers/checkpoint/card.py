@@ -63,6 +63,22 @@ class Preprocessing:
 
 
 @dataclass(frozen=True)
+class Calibration:
+    """What `classifiers calibrate` has fitted.
+
+    Attributes:
+        temperature: the logits are divided by it.
+        thresholds: the probability from which each class is predicted. With None, a class is
+            decided as usual. `Task.decisions` has the rule.
+        aim: what the thresholds were chosen for, in words.
+    """
+
+    temperature: float = 1.0
+    thresholds: Sequence[float | None] | None = None
+    aim: str | None = None
+
+
+@dataclass(frozen=True)
 class ModelCard:
     """With the weights, this is all that prediction needs, unless a part is the user's own code.
 
@@ -78,6 +94,7 @@ class ModelCard:
     preprocessing: Preprocessing
     custom_transform: bool = False
     task: str = SINGLE_LABEL
+    calibration: Calibration | None = None
 
     @property
     def format_version(self) -> int:
@@ -92,6 +109,7 @@ class ModelCard:
             or any(isinstance(size, Sequence) for size in sizes)
             or (self.network and self.network.architecture)
             or self.task != SINGLE_LABEL
+            or self.calibration
         )
         return 2 if is_new else 1
 
@@ -105,6 +123,7 @@ class ModelCard:
             "network": self.network.to_dict() if self.network else None,
             "preprocessing": None,
             where: to_mapping(self.preprocessing),
+            **({"calibration": vars(self.calibration)} if self.calibration else {}),
         }
 
     @classmethod
@@ -117,12 +136,14 @@ class ModelCard:
                 f"The checkpoint's settings for {network['name']} are missing or damaged.",
             )
         values = standard or content.get("custom_preprocessing")
+        fitted = content.get("calibration")
         return cls(
             tuple(names) if names else None,
             from_mapping(Network, network) if network else None,
             from_mapping(Preprocessing, _from_saved_config(content) if values is None else values),
             custom_transform=not standard,
             task=content.get("task", SINGLE_LABEL),
+            calibration=from_mapping(Calibration, fitted) if fitted else None,
         )
 
 

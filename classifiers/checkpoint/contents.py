@@ -9,6 +9,7 @@ import torch
 
 from classifiers.checkpoint.card import ModelCard, Preprocessing, from_mapping, to_mapping
 from classifiers.checkpoint.format import read_checkpoint
+from classifiers.checkpoint.known import KnownImages
 from classifiers.errors import UserError
 
 Weights = Mapping[str, torch.Tensor]
@@ -101,7 +102,8 @@ class Progress:
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """Another program's file has only `origin` and `model`."""
+    """Another program's file has only `origin` and `model`, and weights with their card have no
+    `run` or `progress`. `known` goes with `model`, and `ema_known` with `ema`."""
 
     origin: str
     model: Weights
@@ -109,15 +111,21 @@ class Checkpoint:
     card: ModelCard | None = None
     run: RunRecord | None = None
     progress: Progress | None = None
+    known: KnownImages | None = None
+    ema_known: KnownImages | None = None
 
     @classmethod
     def from_dict(cls, origin: str | os.PathLike[str], content: Mapping[str, Any]) -> "Checkpoint":
         if "format_version" not in content:
             return cls(str(origin), content["model"])
-        # People drop the trainer's state from a checkpoint, to make it smaller.
-        progress = from_mapping(Progress, {"trainer": {}, **content})
-        card, run = ModelCard.from_dict(content), RunRecord.from_dict(content)
-        return cls(str(origin), content["model"], content["ema"], card, run, progress)
+        run = progress = None
+        if "dataset" in content:
+            run = RunRecord.from_dict(content)
+            # People drop the trainer's state from a checkpoint, to make it smaller.
+            progress = from_mapping(Progress, {"trainer": {}, **content})
+        card, weights = ModelCard.from_dict(content), (content["model"], content.get("ema"))
+        known = (KnownImages.from_dict(content.get(key)) for key in ("known", "ema_known"))
+        return cls(str(origin), *weights, card, run, progress, *known)
 
 
 def open_checkpoint(path: str | os.PathLike[str]) -> Checkpoint:

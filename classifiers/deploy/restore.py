@@ -8,7 +8,7 @@ import torch
 from omegaconf import DictConfig
 from torch import nn
 
-from classifiers.checkpoint import ModelCard, RunRecord, open_checkpoint
+from classifiers.checkpoint import KnownImages, ModelCard, RunRecord, open_checkpoint
 from classifiers.checkpoint.card import GEOMETRY, PIXELS
 from classifiers.config import build, load_config
 from classifiers.config.nodes import calls
@@ -18,6 +18,7 @@ from classifiers.data.images.deep import IntensityRange, as_range
 from classifiers.errors import UserError, require
 from classifiers.modeling import ClassificationNet, build_model
 from classifiers.modeling.config import apply_card, fit_network, named_config
+from classifiers.modeling.tasks import Thresholds, task_named
 
 
 @dataclass
@@ -30,10 +31,20 @@ class Restored:
     card: ModelCard
     run: RunRecord | None = None
     intensity_range: IntensityRange = None
+    known: KnownImages | None = None
 
     def logits(self, batch: Any) -> torch.Tensor:
-        """A network may have more outputs than there are classes. Those stand for nothing."""
-        return self.model(batch)[:, : len(self.classes) or None]
+        """Calibrated. A network may have more outputs than classes: those stand for nothing."""
+        logits, fitted = self.model(batch)[:, : len(self.classes) or None], self.card.calibration
+        return logits / fitted.temperature if fitted else logits
+
+    @property
+    def thresholds(self) -> Thresholds:
+        return self.card.calibration.thresholds if self.card.calibration else None
+
+    def decisions(self, probabilities: torch.Tensor) -> torch.Tensor:
+        """A mask of the classes that are predicted."""
+        return task_named(self.card.task).decisions(probabilities, self.thresholds)
 
     def name(self, label: int) -> str:
         return self.classes[label] if label < len(self.classes) else str(label)
@@ -85,8 +96,9 @@ def restore(
     config = None if card.network else _for_prediction(cfg.model, card)
     model = build_model(card, saved, config, ema=ema, resample=False).eval()
     classes, which = list(card.class_names or ()), "ema" if ema else "live"
+    known = saved.ema_known if ema else saved.known
     return Restored(
-        model, classes, transform, which, bool(saved.ema), card, saved.run, as_range(stated)
+        model, classes, transform, which, bool(saved.ema), card, saved.run, as_range(stated), known
     )
 
 

@@ -1,6 +1,7 @@
 """All that follows from the kind of label."""
 
 import logging
+from collections.abc import Sequence
 from typing import Protocol
 
 import numpy as np
@@ -11,6 +12,7 @@ from classifiers.checkpoint.card import MULTI_LABEL, SINGLE_LABEL
 from classifiers.errors import require
 
 logger = logging.getLogger(__name__)
+Thresholds = Sequence[float | None] | None
 
 
 class Task(Protocol):
@@ -37,11 +39,13 @@ class Task(Protocol):
 
     def probabilities(self, logits: torch.Tensor) -> torch.Tensor: ...
 
-    def decisions(self, probabilities: torch.Tensor) -> torch.Tensor:
+    def decisions(self, probabilities: torch.Tensor, thresholds: Thresholds = None) -> torch.Tensor:
         """A mask of the classes that are predicted."""
 
-    def confidence(self, probabilities: torch.Tensor) -> torch.Tensor:
-        """One number for each image."""
+    def confidence(
+        self, probabilities: torch.Tensor, thresholds: Thresholds = None
+    ) -> torch.Tensor:
+        """In the `decisions`: one number for each image."""
 
 
 class SingleLabel:
@@ -84,11 +88,22 @@ class SingleLabel:
         """Inverse to each class's size, and one on average over the images."""
         return (images / np.count_nonzero(counts) / np.maximum(counts, 1)).tolist()
 
-    def decisions(self, probabilities: torch.Tensor) -> torch.Tensor:
-        return F.one_hot(probabilities.argmax(1), probabilities.shape[1]).bool()
+    def decisions(self, probabilities: torch.Tensor, thresholds: Thresholds = None) -> torch.Tensor:
+        """The likeliest class that reaches its threshold, or else the likeliest that has none. So
+        if all have one, an image may get no class."""
+        ranks = probabilities
+        if thresholds:
+            limits, has_limit = _limits(thresholds, probabilities)
+            ranks = torch.where(has_limit, torch.where(ranks >= limits, ranks + 2, -1), ranks)
+        classes = torch.arange(ranks.shape[1], device=ranks.device)
+        return (classes == ranks.argmax(1, keepdim=True)) & ~(ranks < 0)
 
-    def confidence(self, probabilities: torch.Tensor) -> torch.Tensor:
-        return probabilities.amax(1)
+    def confidence(
+        self, probabilities: torch.Tensor, thresholds: Thresholds = None
+    ) -> torch.Tensor:
+        """The probability of the predicted class, or of the likeliest if none is."""
+        decided = self.decisions(probabilities, thresholds)
+        return (probabilities * (decided | ~decided.any(1, keepdim=True))).amax(1)
 
 
 class MultiLabel:
@@ -131,12 +146,26 @@ class MultiLabel:
         """A class's yeses weigh as much as its noes."""
         return (np.maximum(images - counts, 1) / np.where(counts, counts, images)).tolist()
 
-    def decisions(self, probabilities: torch.Tensor) -> torch.Tensor:
-        return probabilities > 0.5
+    def decisions(self, probabilities: torch.Tensor, thresholds: Thresholds = None) -> torch.Tensor:
+        if not thresholds:
+            return probabilities > 0.5
+        limits, has_limit = _limits(thresholds, probabilities)
+        return (has_limit & (probabilities >= limits)) | (~has_limit & (probabilities > 0.5))
 
-    def confidence(self, probabilities: torch.Tensor) -> torch.Tensor:
+    def confidence(
+        self, probabilities: torch.Tensor, thresholds: Thresholds = None
+    ) -> torch.Tensor:
         """That of the least certain yes or no."""
-        return torch.maximum(probabilities, 1 - probabilities).amin(1)
+        decided = self.decisions(probabilities, thresholds)
+        return torch.where(decided, probabilities, 1 - probabilities).amin(1)
+
+
+def _limits(
+    thresholds: Sequence[float | None], like: torch.Tensor
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """The thresholds, and a mask of the classes that have one."""
+    limits = torch.tensor([-1.0 if limit is None else limit for limit in thresholds]).to(like)
+    return limits, limits >= 0
 
 
 _TASKS: dict[str, type[Task]] = {SINGLE_LABEL: SingleLabel, MULTI_LABEL: MultiLabel}

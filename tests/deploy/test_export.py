@@ -51,7 +51,7 @@ def test_both_files_agree_with_evaluation(exported, trained, digits):
 
 def test_the_manuals_lines_run_without_pytorch(exported, trained):
     (code,) = re.findall(
-        r"```python\n(import json\n.*?)```", (ROOT / "docs/evaluation.md").read_text(), re.DOTALL
+        r"```python\n(import json\n.*?)```", (ROOT / "docs/exporting.md").read_text(), re.DOTALL
     )
     row = trained.predictions[7]
     shutil.copy(row["path"], exported / "photo.jpg")

@@ -74,7 +74,7 @@ def test_scoring_follows_the_card(deep_run):
 def test_the_manuals_onnx_lines_follow_the_card(deep_run, tmp_path):
     model, row = deep_run.folder / "model_final.pth", deep_run.predictions[7]
     assert "3 x 24 x 40" in succeeds("export", model, "--output", tmp_path / "model.onnx")
-    manual = (ROOT / "docs/evaluation.md").read_text()
+    manual = (ROOT / "docs/exporting.md").read_text()
     (code,) = re.findall(r"```python\n(import json\n.*?)```", manual, re.DOTALL)
     shutil.copy(row["path"], tmp_path / "photo.jpg")
     name, confidence = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path).split()
