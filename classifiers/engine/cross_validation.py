@@ -36,16 +36,20 @@ from classifiers.engine.signals import handling
 from classifiers.engine.train import do_train
 from classifiers.errors import Stopped, UserError, require, some_of
 from classifiers.evaluation import ClassificationAcc, evaluate
+from classifiers.evaluation.accuracy import ours_among
 from classifiers.evaluation.features import with_cache
-from classifiers.evaluation.pooling import FILES, pool, write_results
+from classifiers.evaluation.pooling import FILES, pool_and_rank, write_results
 from classifiers.evaluation.predictions import Scored
+from classifiers.evaluation.tester import PROBABILITIES, claim_probabilities
 from classifiers.modeling.build import build_model
 from classifiers.outputs import claim, is_ours, set_aside
 
 logger = logging.getLogger(__name__)
 DEFAULT_FOLDS = 5
 # These say how the work is done, and may change between two attempts.
-_HARMLESS = re.compile(r"train\.(output_dir|device|log_period|checkpointer\..*)|.*\.num_workers")
+_HARMLESS = re.compile(
+    r"train\.(output_dir|device|log_period|checkpointer\..*)|.*\.(num_workers|evaluator\.(probabilities|scratch_gb))"
+)
 
 
 class Begun(NamedTuple):
@@ -88,10 +92,11 @@ def run_folds(
                 on_main(plan.check_data)
                 parts.append(own)
                 others += rest
-        if seen := np.count_nonzero(pool(parts).trained_on):  # type: ignore[arg-type]
+        found = pool_and_rank(parts)
+        if seen := np.count_nonzero(found.trained_on):
             logger.warning(f"{initial} was trained on {seen:,} of the images: scores are too good.")
         notes = {"seed": plan.cfg.train.seed, "root": plan.whole.root}
-        return on_main(lambda: write_results(plan.folder.path, parts, others, notes))
+        return on_main(lambda: write_results(plan.folder.path, found, parts, others, notes))
 
 
 class Plan:
@@ -196,6 +201,8 @@ class Plan:
         claim(
             {out / name: kind for name, kind in FILES.items()}, overwrite, inputs, images(), ADVICE
         )
+        if _scorer(self.cfg).probabilities:
+            claim_probabilities(out)
         for fold in sorted({*range(self.folds), *used}):
             claim({self.path(fold) / "log.txt": "log"}, overwrite, advice=ADVICE)
             is_new = fold not in begun or fold in changes
@@ -243,7 +250,9 @@ class Plan:
 
     def clear(self, stale: list[int]) -> None:
         """Once a fold has been trained, earlier results are no longer those of the folds."""
-        set_aside(self.folder.path, [self.folder.path / name for name in FILES])
+        out = self.folder.path
+        optional = [PROBABILITIES] if is_ours(out / PROBABILITIES, "probabilities") else []
+        set_aside(out, [out / name for name in (*FILES, *optional)])
         for fold in stale:
             RunFolder(str(self.path(fold))).clear()
 
@@ -252,6 +261,13 @@ def _keep_only_final(folder: RunFolder) -> None:
     for file in folder.checkpoints.files():
         if file.name != FINAL and is_ours(file, "checkpoint"):
             file.unlink()
+
+
+def _scorer(cfg: DictConfig, *model: Any) -> ClassificationAcc:
+    """Our own evaluator, with the options of the config's. `model` is its classes and task."""
+    given = [*ours_among(build(cfg.dataloader.evaluator)), ClassificationAcc()][0]
+    keys = ("probabilities", "flip_averaging", "scratch_gb")
+    return ClassificationAcc(*model, **{key: getattr(given, key) for key in keys})
 
 
 def _score(job: Job, earlier: DatasetRecord | None, with_others: bool) -> list[Scored]:
@@ -269,7 +285,7 @@ def _score(job: Job, earlier: DatasetRecord | None, with_others: bool) -> list[S
     with handling(job.stop):
         for split in [test, *(_others(cfg.dataloader.test, test) if with_others else ())]:
             split.place(job.device)
-            scorer = ClassificationAcc(card.class_names, card.task)
+            scorer = _scorer(cfg, card.class_names, card.task)
             options: Any = dict(precision=job.test_precision, stop_signal=job.stop.received)
             evaluate(model, split.loader, scorer, **options)
             found = scorer.predictions

@@ -11,6 +11,7 @@ from pathlib import Path
 from classifiers.checkpoint import CheckpointStore
 from classifiers.checkpoint.store import BEST, FINAL, POINTER
 from classifiers.errors import require
+from classifiers.evaluation.tester import PROBABILITIES
 from classifiers.files import explain_write_errors, locked, partial_files, write_text
 from classifiers.outputs import Place, claim, has_content, is_ours, set_aside
 
@@ -32,9 +33,15 @@ class RunFolder:
         self.path = Path(path).expanduser()
         self.checkpoints = CheckpointStore(self.path, max_to_keep)
         self.metrics, self.config = self.path / "metrics.json", self.path / "config.yaml"
-        self._results = {self.path / name: kind for name, kind in _RESULTS.items()}
         self._job_file = self.path / ".classifiers_job"  # says which job began the run
         self._lock = contextlib.ExitStack()
+
+    @property
+    def _results(self) -> dict[Path, str]:
+        """Few runs write probabilities, so another file of that name is left alone."""
+        files = {self.path / name: kind for name, kind in _RESULTS.items()}
+        optional = self.path / PROBABILITIES
+        return files | ({optional: "probabilities"} if is_ours(optional, "probabilities") else {})
 
     def lock(self) -> None:
         busy = f"Another job is running in {self.path}. Wait for it, or set train.output_dir."

@@ -100,7 +100,7 @@ def compare_runs(run_a: Path, run_b: Path) -> dict[str, Any]:
             f"{key}_{side}": scores[key]
             for key in ("mean_average_precision",)
             for side, scores in (("a", scores_a), ("b", scores_b))
-            if key in scores
+            if key in scores and task == MULTI_LABEL
         },
         "config": config if has_configs else None,
     }

@@ -14,7 +14,8 @@ from classifiers.data.splits import Split
 from classifiers.device import CPU, Device, Precision
 from classifiers.device.distributed import copy_from_main, gather_all, start_maximum
 from classifiers.errors import Stopped
-from classifiers.evaluation.accuracy import ClassificationAcc
+from classifiers.evaluation.accuracy import ClassificationAcc, ours_among
+from classifiers.evaluation.flipping import FlipAveraged
 from classifiers.logs import progress_bar
 
 _END = object()
@@ -28,7 +29,7 @@ def evaluate(
     precision: Precision | None = None,
     stop_signal: Callable[[], int] = lambda: 0,
 ) -> dict[str, Any]:
-    """Like detectron2's `inference_on_dataset`, but it never waits for the device.
+    """Like detectron2's `inference_on_dataset`, but it seldom waits for the device.
 
     All ranks must call it, and all get the results.
 
@@ -42,6 +43,8 @@ def evaluate(
     # Each rank has its own BatchNorm statistics, and rank 0's are the ones that are saved.
     copy_from_main(model.buffers(), precision.device)
     evaluator.reset()
+    flips = any(part.flip_averaging for part in ours_among(evaluator))
+    forward = FlipAveraged(model) if flips else model
     bar = progress_bar(loader, "evaluating", split.num_batches, leave=False)
     batches = iter(bar)
     with bar, inference_context(model), torch.no_grad():
@@ -56,7 +59,7 @@ def evaluate(
                 evaluator.process(data, torch.empty(0, 1))
             elif data is not _END:
                 with precision.autocast():
-                    outputs = model(data)
+                    outputs = forward(data)
                 evaluator.process(data, outputs)
     split.share_unreadable()
     # Many evaluators answer only on rank 0.

@@ -1,79 +1,71 @@
 """What a model said about each image, with several labels an image."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import torch
-from scipy.special import expit
 
 from classifiers.checkpoint.card import LABEL_SEPARATOR
 from classifiers.errors import require
 from classifiers.evaluation import metrics
-from classifiers.evaluation.predictions import Scored
+from classifiers.evaluation.odds import Odds
+from classifiers.evaluation.predictions import Measured, Scored
+from classifiers.evaluation.ranking import Ranking
 from classifiers.modeling.tasks import MultiLabel
 
 
 @dataclass
 class MultiLabelPredictions(Scored):
-    """`labels` and `logits` are images x classes. An image is correct if all of its labels are."""
+    """`labels` and `predicted` are masks of images x classes. An image is correct if they agree."""
 
     indices: np.ndarray
     paths: list[str]
     labels: np.ndarray
-    logits: np.ndarray
+    predicted: np.ndarray
+    confidence: np.ndarray
     losses: np.ndarray
+    label_probability: np.ndarray  # of the given answer that the model doubts most, yes or no
+    is_broken: np.ndarray
+    bins: np.ndarray  # `metrics.bin_sums` of each image's answers
     classes: Sequence[str] = ()
     unreadable: dict[str, str] = field(default_factory=dict)
     trained_on: np.ndarray | None = None
+    rankings: dict[int, Ranking] = field(default_factory=dict)
+    odds: list[Odds] = field(default_factory=list)
+    odds_of: Callable[[int], np.ndarray] | None = None
 
     TITLES = (
         ("mean_average_precision", "mean average precision"),
         ("f1_macro", "macro F1"),
         ("f1_micro", "micro F1"),
         ("exact_match", "exact match"),
+        ("roc_auc", "ROC-AUC"),
+        ("specificity", "specificity"),
     )
     SHARE_CORRECT = "exact_match"
 
     @staticmethod
-    def measure(logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+    def measure(logits: torch.Tensor, labels: torch.Tensor) -> Measured:
         targets = (task := MultiLabel()).targets(labels, logits)
-        return torch.cat([task.losses(logits, targets)[:, None], targets, logits], 1)
-
-    @classmethod
-    def gather(cls, rows: np.ndarray, num_logits: int, **known: Any) -> "MultiLabelPredictions":
-        losses, labels, logits = np.split(rows, [1, 1 + num_logits], 1)
-        require(np.isin(labels, (0, 1)).all(), "To be scored, each label must be 0 or 1.")
-        return cls(labels=labels.astype(bool), logits=logits, losses=losses[:, 0], **known)
-
-    @functools.cached_property
-    def predicted(self) -> np.ndarray:
-        return self.logits > 0
-
-    @functools.cached_property
-    def probabilities(self) -> np.ndarray:
-        return np.nan_to_num(expit(self.logits))
-
-    @functools.cached_property
-    def is_broken(self) -> np.ndarray:
-        return np.isnan(self.logits).any(1)
+        truth, probabilities = targets == 1, task.probabilities(logits)
+        require((truth | (targets == 0)).all(), "To be scored, each label must be 0 or 1.")
+        finite = probabilities.nan_to_num()
+        kept = {
+            "labels": truth,
+            "predicted": task.decisions(probabilities),
+            "confidence": task.confidence(probabilities).nan_to_num(),
+            "losses": task.losses(logits, targets),
+            "label_probability": torch.where(truth, finite, 1 - finite).amin(1),
+            "is_broken": logits.isnan().any(1),
+            "bins": torch.from_numpy(metrics.bin_sums(finite.numpy(), truth.numpy())).float(),
+        }
+        return Measured(kept, logits, truth)
 
     @functools.cached_property
     def correct(self) -> np.ndarray:
         return (self.predicted == self.labels).all(1) & ~self.is_broken
-
-    @functools.cached_property
-    def confidence(self) -> np.ndarray:  # type: ignore[override]
-        return np.nan_to_num(
-            MultiLabel().confidence(torch.from_numpy(self.logits).sigmoid()).numpy()
-        )
-
-    @property
-    def label_probability(self) -> np.ndarray:
-        """Of the given answer that the model doubts most, be it a yes or a no."""
-        return np.where(self.labels, self.probabilities, 1 - self.probabilities).min(1)
 
     def against_chance(self) -> tuple[str, float, float]:
         (key, title), shares = self.TITLES[0], self.labels.mean(0)
@@ -85,27 +77,16 @@ class MultiLabelPredictions(Scored):
     def cell(self, labels: np.ndarray) -> str:
         return LABEL_SEPARATOR.join(map(self.name, np.flatnonzero(labels).tolist()))
 
-    def calibration_pairs(self) -> tuple[np.ndarray, np.ndarray]:
-        return self.probabilities.ravel(), self.labels.ravel()
+    def calibration_bins(self) -> np.ndarray:
+        return self.bins.sum(0, dtype=np.float64)
 
-    @functools.cached_property
-    def per_class(self) -> dict[str, dict[str, Any]]:
-        counts = (
-            mask.sum(0) for mask in (self.labels, self.predicted, self.labels & self.predicted)
-        )
-        table = metrics.class_table(self.name, *counts)
-        for label, (truth, scores) in enumerate(zip(self.labels.T, self.logits.T)):
-            if row := table.get(self.name(label)):
-                row["average_precision"] = metrics.average_precision(truth, scores)
-        return table
+    def class_counts(self) -> list[np.ndarray]:
+        return [mask.sum(0) for mask in (self.labels, self.predicted, self.labels & self.predicted)]
 
     def summary(self) -> dict[str, float]:
-        rows, claimed = self.per_class.values(), int(self.labels.sum() + self.predicted.sum())
-        precisions = [row["average_precision"] for row in rows if row["support"]]
+        support, predicted, hits = (int(counts.sum()) for counts in self.class_counts())
         return {
-            "mean_average_precision": sum(precisions) / max(len(precisions), 1),
-            "f1_macro": sum(row["f1"] for row in rows) / max(len(rows), 1),
-            "f1_micro": 2 * int((self.labels & self.predicted).sum()) / max(claimed, 1),
+            "f1_micro": 2 * hits / max(support + predicted, 1),
             "exact_match": float(self.correct.mean()),
             **self._totals(),
         }

@@ -11,7 +11,9 @@ import numpy as np
 from classifiers.evaluation.accuracy import RESULTS
 from classifiers.evaluation.metrics import details
 from classifiers.evaluation.predictions import Scored
+from classifiers.evaluation.ranking import rank_images
 from classifiers.evaluation.report import write_suspects
+from classifiers.evaluation.tester import write_probabilities
 from classifiers.files import write_json
 
 logger = logging.getLogger(__name__)
@@ -23,7 +25,7 @@ FILES = {
 
 
 def pool(parts: Sequence[Any]) -> Scored:
-    """Results for different images as one, in the order of their `indices`."""
+    """Results for different images as one, in the order of their `indices`; without rankings."""
     order = np.concatenate([part.indices for part in parts]).argsort()
     paths = [path for part in parts for path in part.paths]
     arrays = {
@@ -33,14 +35,40 @@ def pool(parts: Sequence[Any]) -> Scored:
     }
     unreadable = dict(sorted(item for part in parts for item in part.unreadable.items()))
     paths = [paths[row] for row in order]
-    return dataclasses.replace(parts[0], paths=paths, unreadable=unreadable, **arrays)
+    rows = [(part, row) for part in parts for row in range(len(part))]
+
+    def odds_of(row: int) -> np.ndarray:
+        part, own = rows[order[row]]
+        return part.odds_of(own)
+
+    return dataclasses.replace(
+        parts[0],
+        paths=paths,
+        unreadable=unreadable,
+        rankings={},
+        odds=[odds for part in parts for odds in part.odds],
+        odds_of=odds_of if all(part.odds_of for part in parts) else None,
+        **arrays,
+    )
+
+
+def pool_and_rank(parts: Sequence[Scored]) -> Scored:
+    """All ranks must call it, since each holds its own share of the scores."""
+    found = pool(parts)
+    found.rankings = rank_images(found.odds, len(found))
+    return found
 
 
 def write_results(
-    folder: Path, folds: Sequence[Scored], others: Sequence[Scored], notes: dict[str, Any]
+    folder: Path,
+    found: Scored,
+    folds: Sequence[Scored],
+    others: Sequence[Scored],
+    notes: dict[str, Any],
 ) -> dict[str, Any]:
-    """Writes `FILES`, and returns the content of the first. `others` are only ranked."""
-    found, ranked = pool(folds), pool([*folds, *others])
+    """Writes `FILES`, and returns the content of the first. `found` is `folds` pooled, and
+    `others` are only among the suspects."""
+    ranked = pool([*folds, *others])
     each, titles = [fold.summary() for fold in folds], dict(found.TITLES)
     scores = {name: [summary[name] for summary in each] for name in (*titles, "loss")}
     mean = {name: float(np.mean(values)) for name, values in scores.items()}
@@ -49,6 +77,7 @@ def write_results(
     task = next(name for name, kind in RESULTS.items() if isinstance(found, kind))
     results |= {"pooled": found.summary() | details(found), "task": task, **notes}
     found.write(folder / "predictions.csv")
+    write_probabilities(folder, found)
     write_suspects(folder / "suspects.csv", ranked, ranked.most_disputed())
     write_json(folder / "cross_validation.json", results)
 

@@ -1,16 +1,26 @@
 """What a model said about each image."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
+from scipy.special import expit
 
 from classifiers.errors import require
 from classifiers.evaluation import metrics
+from classifiers.evaluation.odds import Odds, softmax_odds
+from classifiers.evaluation.ranking import Ranking
 from classifiers.files import atomic_write, write_csv
+
+
+class Measured(NamedTuple):
+    kept: dict[str, torch.Tensor]  # fields of a `Scored`, a row an image
+    odds: torch.Tensor  # images x classes: the log-odds of each probability
+    truth: torch.Tensor  # images x classes: the labels, as a mask
 
 
 class Scored:
@@ -31,16 +41,17 @@ class Scored:
     correct: Any
     is_broken: Any  # the logits were not finite
     label_probability: Any
-    per_class: Any
+    rankings: dict[int, Ranking]  # by class, for those that occur
+    odds: list[Odds]  # this process's share of the scores behind them
+    odds_of: Callable[[int], np.ndarray] | None  # by row; on rank 0, if they were asked for
 
     @staticmethod
-    def measure(logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-        """What is kept of a batch: a row of floats for each image, made on its device."""
+    def measure(logits: torch.Tensor, labels: torch.Tensor) -> Measured:
+        """All that is decided about some images, from float32 logits on the host."""
         raise NotImplementedError
 
-    @classmethod
-    def gather(cls, rows: np.ndarray, num_logits: int, **known: Any) -> "Scored":
-        """From all rows of `measure`, and the fields that are the same for every task."""
+    def class_counts(self) -> list[np.ndarray]:
+        """Each class's images, predictions and hits."""
         raise NotImplementedError
 
     def summary(self) -> dict[str, float]:
@@ -58,9 +69,13 @@ class Scored:
         """One image's label or prediction, as text."""
         return self.name(label)
 
-    def calibration_pairs(self) -> tuple[np.ndarray, np.ndarray]:
-        """Probabilities, and whether each came true."""
-        return self.confidence, self.correct
+    def calibration_bins(self) -> np.ndarray:
+        """`metrics.bin_sums` of all images together."""
+        return metrics.bin_sums(self.confidence[None], self.correct[None])[0]
+
+    @functools.cached_property
+    def per_class(self) -> dict[str, dict[str, Any]]:
+        return metrics.class_table(self.name, self.class_counts(), len(self), self.rankings)
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -70,7 +85,12 @@ class Scored:
 
     def _totals(self) -> dict[str, float]:
         loss = float(self.losses.mean(dtype=np.float64))
-        return {"loss": loss, "num_images": len(self), "num_unreadable": len(self.unreadable)}
+        means = metrics.class_means(self.per_class)
+        return means | {
+            "loss": loss,
+            "num_images": len(self),
+            "num_unreadable": len(self.unreadable),
+        }
 
     def row(self, n: int) -> tuple[str, str, str, str]:
         label, guess = self.cell(self.labels[n]), self.cell(self.predicted[n])
@@ -80,6 +100,16 @@ class Scored:
         header = ["path", "label", "prediction", "confidence"]
         with atomic_write(path, text=True) as file:
             write_csv(file, header, map(self.row, range(len(self))))
+
+    def write_probabilities(self, path: Path) -> None:
+        odds_of: Any = self.odds_of
+        header = ["path", "label", *map(self.name, range(len(odds_of(0))))]
+        rows = (
+            (*self.row(n)[:2], *map("{:.6f}".format, expit(odds_of(n).astype(float)).tolist()))
+            for n in range(len(self))
+        )
+        with atomic_write(path, text=True) as file:
+            write_csv(file, header, rows)
 
 
 @dataclass
@@ -96,40 +126,46 @@ class Predictions(Scored):
     classes: Sequence[str] = ()
     unreadable: dict[str, str] = field(default_factory=dict)
     trained_on: np.ndarray | None = None
+    rankings: dict[int, Ranking] = field(default_factory=dict)
+    odds: list[Odds] = field(default_factory=list)
+    odds_of: Callable[[int], np.ndarray] | None = None
 
     TITLES = (
         ("accuracy", "top-1 accuracy"),
         ("top5_accuracy", "top-5"),
         ("balanced_accuracy", "balanced accuracy"),
+        ("f1_macro", "macro F1"),
+        ("mean_average_precision", "mean average precision"),
+        ("roc_auc", "ROC-AUC"),
+        ("specificity", "specificity"),
     )
     SHARE_CORRECT = "accuracy"
 
     @staticmethod
-    def measure(logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+    def measure(logits: torch.Tensor, labels: torch.Tensor) -> Measured:
         require(
             labels.numel() == len(logits),
             "To be scored, an image needs one class number. For several labels an image, set "
             "model.task=multi_label.",
         )
         labels, count, log_p = labels.reshape(-1).long(), logits.shape[1], logits.log_softmax(1)
+        require(
+            labels.min() >= 0 and labels.max() < count,
+            f"The labels run from {labels.min()} to {labels.max()}, but the model has "
+            f"{count} outputs. Set model.model.num_classes to the number of classes.",
+        )
         valid = ~log_p.isnan().any(1)
         predicted = torch.where(valid, logits.argmax(1), -1)
         top5 = logits.topk(min(5, count)).indices
-        in_top5 = ((top5 == labels[:, None]).any(1) | (predicted == labels)) & valid
-        losses = -log_p.gather(1, labels.clamp(0, count - 1)[:, None])[:, 0]
-        columns = (labels, predicted, log_p.amax(1).exp().nan_to_num(), losses, in_top5)
-        return torch.stack([column.float() for column in columns], 1)
-
-    @classmethod
-    def gather(cls, rows: np.ndarray, num_logits: int, **known: Any) -> "Predictions":
-        labels, predicted, confidence, losses, in_top5 = rows.T
-        require(
-            labels.min() >= 0 and labels.max() < num_logits,
-            f"The labels run from {labels.min():.0f} to {labels.max():.0f}, but the model has "
-            f"{num_logits} outputs. Set model.model.num_classes to the number of classes.",
-        )
-        known |= {"labels": labels.astype(np.int64), "predicted": predicted.astype(np.int64)}
-        return cls(confidence=confidence, losses=losses, in_top5=in_top5.astype(bool), **known)
+        kept = {
+            "labels": labels,
+            "predicted": predicted,
+            "confidence": log_p.amax(1).exp().nan_to_num(),
+            "losses": -log_p.gather(1, labels[:, None])[:, 0],
+            "in_top5": ((top5 == labels[:, None]).any(1) | (predicted == labels)) & valid,
+        }
+        odds = softmax_odds(logits).masked_fill_(~valid[:, None], torch.nan)
+        return Measured(kept, odds, labels[:, None] == torch.arange(count))
 
     @property
     def correct(self) -> np.ndarray:
@@ -149,11 +185,10 @@ class Predictions(Scored):
         support, hits = np.bincount(self.labels), np.bincount(self.labels, self.correct)
         return float((hits[support > 0] / support[support > 0]).mean())
 
-    @property
-    def per_class(self) -> dict[str, dict[str, Any]]:
+    def class_counts(self) -> list[np.ndarray]:
         size = int(max(self.labels.max(), self.predicted.max())) + 1
         columns = (self.labels, self.predicted[~self.is_broken], self.labels[self.correct])
-        return metrics.class_table(self.name, *(np.bincount(c, minlength=size) for c in columns))
+        return [np.bincount(column, minlength=size) for column in columns]
 
     def against_chance(self) -> tuple[str, float, float]:
         return "balanced accuracy", self.balanced_accuracy, 1 / len(np.unique(self.labels))

@@ -12,15 +12,18 @@ from classifiers.checkpoint import ModelCard
 from classifiers.config import build
 from classifiers.data.splits import Split
 from classifiers.device import Precision
-from classifiers.evaluation.accuracy import RESULTS, ClassificationAcc
+from classifiers.device.distributed import on_main
+from classifiers.evaluation.accuracy import RESULTS, ClassificationAcc, ours_among
 from classifiers.evaluation.loop import evaluate
 from classifiers.evaluation.metrics import details
 from classifiers.evaluation.predictions import Scored
 from classifiers.evaluation.preview import View
 from classifiers.evaluation.report import few_views, write_report
 from classifiers.files import write_json
+from classifiers.outputs import claim, is_ours, set_aside
 
 logger = logging.getLogger(__name__)
+PROBABILITIES = "probabilities.csv"
 
 
 class Tester:
@@ -43,7 +46,9 @@ class Tester:
         self._evaluator, self._precision, self._stop_signal = evaluator, precision, stop_signal
         self._predictions: Scored | None = None
         self._written: dict[str, Any] = {}
-        first, _ = self._new_evaluator()  # so that a mistake in it shows before training
+        first, ours = self._new_evaluator()  # so that a mistake in it shows before training
+        if ours and ours.probabilities:
+            on_main(lambda: claim_probabilities(folder))
         self._titles = dict(RESULTS[card.task].TITLES)
         self.score_names = (*self._titles, "loss") if type(first) is ClassificationAcc else ()
         if split.trained_on is not None and split.trained_on.any():
@@ -62,8 +67,7 @@ class Tester:
         evaluator = build(self._evaluator)
         if not hasattr(evaluator, "process"):
             evaluator = DatasetEvaluators(list(evaluator))
-        parts = getattr(evaluator, "_evaluators", [evaluator])
-        ours = [part for part in parts if isinstance(part, ClassificationAcc)]
+        ours = ours_among(evaluator)
         for part in ours:
             part.classes = part.classes or list(self.card.class_names or ())
             part.task = getattr(part, "task", None) or self.card.task
@@ -93,7 +97,7 @@ class Tester:
         return results
 
     def write(self, results: dict[str, Any]) -> None:
-        """Writes eval.json and predictions.csv for the latest evaluation. Only rank 0 calls it."""
+        """Writes eval.json and the tables for the latest evaluation. Only rank 0 calls it."""
         self._written = results | {"dataset": str(self.split), "task": self.card.task}
         if self.split.catalog is not None:
             self._written["root"] = self.split.catalog.base
@@ -103,6 +107,7 @@ class Tester:
                 self._written["num_trained_on"] = int(found.trained_on.sum())
             self._written |= details(found)
             found.write(self.folder / "predictions.csv")
+        write_probabilities(self.folder, found)
         write_json(self.folder / "eval.json", self._written)
 
     def report(self, metrics: Sequence[dict[str, float]], training: Sequence[View] = ()) -> None:
@@ -111,6 +116,21 @@ class Tester:
         seen = {"training": list(training), "evaluation": few_views(self.split, self.card)}
         page = write_report(self.folder, self._written, metrics, found, dataset, seen)
         logger.info(f"Report: {page}")
+
+
+def claim_probabilities(folder: Path) -> None:
+    """Apart from the other results: the name is the user's own, unless this file is asked for."""
+    claim(
+        {folder / PROBABILITIES: "probabilities"}, False, advice="Move it or set train.output_dir."
+    )
+
+
+def write_probabilities(folder: Path, found: Scored | None) -> None:
+    """If they were kept. An earlier file would not match the other results."""
+    if found and found.odds_of:
+        found.write_probabilities(folder / PROBABILITIES)
+    elif is_ours(folder / PROBABILITIES, "probabilities"):
+        set_aside(folder, [folder / PROBABILITIES])
 
 
 def _describe(results: dict[str, Any], titles: dict[str, str]) -> str:

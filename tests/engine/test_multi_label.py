@@ -126,8 +126,15 @@ def test_a_resumed_run_is_identical_and_two_processes_score_alike(run, colours):
     run.runs.data = colours
     expected = run.sibling("whole").train(*EVERYTHING)
     stop(run, *EVERYTHING, STOP_AT=11).train("--resume", *EVERYTHING).assert_equals(expected)
-    run.spawn("--eval-only", "--resume", "--num-gpus", 2)
+    scoring = "--eval-only", "--resume", "dataloader.evaluator.probabilities=true"
+    alone = read_rows(run.train(*scoring).folder / "probabilities.csv")
+    run.spawn(*scoring, "--num-gpus", 2)
     assert run.predictions == expected.predictions
+    for ours, theirs in zip(read_rows(run.folder / "probabilities.csv"), alone, strict=True):
+        assert ours["path"] == theirs["path"]
+        assert [float(ours[c]) for c in COLOURS] == pytest.approx(
+            [float(theirs[c]) for c in COLOURS], abs=1e-5
+        )
     assert run.scores["per_class"] == expected.scores["per_class"]
 
 

@@ -24,6 +24,12 @@ def test_against_scikit_learn():
             "accuracy": metrics.accuracy_score(labels, logits.argmax(1)),
             "top5_accuracy": metrics.top_k_accuracy_score(labels, logits, k=5, labels=classes),
             "balanced_accuracy": metrics.balanced_accuracy_score(labels, logits.argmax(1)),
+            "f1_macro": metrics.f1_score(labels, logits.argmax(1), average="macro"),
+            "roc_auc": metrics.roc_auc_score(labels, probabilities, multi_class="ovr"),
+            "mean_average_precision": metrics.average_precision_score(labels, probabilities),
+            "specificity": metrics.recall_score(
+                1 - torch.eye(12)[labels], 1 - torch.eye(12)[logits.argmax(1)], average="macro"
+            ),
             "loss": metrics.log_loss(labels, probabilities, labels=classes),
             "num_images": 100,
             "num_unreadable": 0,
