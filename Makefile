@@ -2,20 +2,20 @@ PYTHON := .conda/bin/python
 PROJECT := setup.py $(wildcard classifiers/data/images/csrc/*)
 
 .DELETE_ON_ERROR:
-.PHONY: setup setup-ipex setup-dali demo lint test drills test-standin
+.PHONY: setup setup-ipex setup-dali demo lint test drills test-standin test-services
 .PHONY: test-ipex test-dali test-install test-accuracy test-families test-compat test-sanitizers
 
 setup: .conda/.installed
 setup-ipex: .conda-ipex/.installed
 
-.conda/.installed: EXTRAS := export,avif,heic,hf,test,lint
+.conda/.installed: EXTRAS := export,avif,heic,hf,mlflow,wandb,test,lint
 .conda-ipex/.installed: EXTRAS := ipex,test
 .conda-ipex/.created: PINS := pytorch=2.8
 
 # This stamp lists what conda installed, so that pip never replaces it.
 .conda/.created .conda-ipex/.created: environment.yml
 	python3 tools/create_env.py environment.yml $(@D) $(PINS)
-	$(@D)/bin/python -m pip list --format=freeze | grep -iE '^(torch|torchvision|pillow|numpy)==' > $@
+	$(@D)/bin/python -m pip list --format=freeze | grep -iE '^(torch|torchvision|pillow|numpy|certifi)==' > $@
 
 .conda/.installed .conda-ipex/.installed: %/.installed: %/.created $(PROJECT)
 	$*/bin/python -m pip install --quiet --no-build-isolation --no-warn-conflicts \
@@ -51,6 +51,9 @@ test-compat: setup
 
 test-standin: setup
 	$(PYTHON) -m pytest -q -m standin tests/standin
+
+test-services: setup
+	$(PYTHON) -m pytest -q -n 2 -m services
 
 test-sanitizers: setup
 	$(PYTHON) -m tests.sanitizers

@@ -11,6 +11,8 @@ C_DIGEST = runpy.run_path(str(HERE / "classifiers/data/images/extension.py"))["d
 EXTRAS = {
     "export": ["onnx", "onnxruntime", "onnxscript"],
     "hf": ["transformers>=5.27"],
+    "mlflow": ["mlflow-skinny>=3", "sqlalchemy", "alembic"],  # the last two for a local store
+    "wandb": ["wandb>=0.22"],
     "heic": ["pillow-heif"],
     "avif": ["pillow-avif-plugin"],  # for builds of Pillow without AVIF, such as conda-forge's
     "dali": ["nvidia-dali-cuda120"],

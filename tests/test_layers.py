@@ -5,7 +5,7 @@ import re
 from tests.helpers import ROOT
 
 LAYERS = [
-    ["errors", "interrupts"],
+    ["credentials", "errors", "interrupts"],
     ["files", "logs", "sizes"],
     ["outputs"],
     ["config", "checkpoint", "device"],

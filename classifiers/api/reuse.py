@@ -29,6 +29,8 @@ def stamp_inputs(cfg: DictConfig) -> bool:
     Returns whether `cfg` then says all that a result depends on. A live object may have changed.
     """
     own = copy_config(cfg)
+    own.train.trackers = []  # live or not, they change no result
+    is_lazy = LIVE_PREFIX not in dump_config(own)
     train, test = own.dataloader.get("train"), own.dataloader.get("test")
     nodes: list[Any] = [
         loader.get("dataset") if isinstance(loader, DictConfig) else None
@@ -49,7 +51,7 @@ def stamp_inputs(cfg: DictConfig) -> bool:
     for mark in _marks(list(filter(os.path.isfile, dict.fromkeys(files)))):
         digest.update(mark)
     cfg[INPUTS_KEY] = f"sha256:{digest.hexdigest()[:32]}"
-    return all(calls(node, ImageDataset) for node in nodes) and LIVE_PREFIX not in dump_config(cfg)
+    return all(calls(node, ImageDataset) for node in nodes) and is_lazy
 
 
 def _marks(files: list[str]) -> Iterator[bytes]:

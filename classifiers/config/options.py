@@ -76,6 +76,7 @@ class TrainOptions:
     gradient_checkpointing: bool = False
     fit_head: bool | None = False
     score_start: bool | None = False
+    trackers: list | str | None = field(default_factory=list)
 
 
 def default_train() -> DictConfig:

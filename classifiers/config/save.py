@@ -11,6 +11,8 @@ import yaml
 from detectron2.utils.registry import _convert_target_to_string
 from omegaconf import DictConfig, ListConfig, OmegaConf
 
+from classifiers.credentials import hide_credentials
+
 FORMAT_VERSION = 2  # the highest that is read
 HEADER = "# classifiers config, format "
 LIVE_PREFIX = "<live "
@@ -25,13 +27,23 @@ def dump_config(cfg: DictConfig) -> str:
     A live object is only named. detectron2 serialises it, which takes minutes for a network.
     """
     values = _yaml_safe(OmegaConf.to_container(cfg, resolve=False))
-    text = yaml.safe_dump(values, default_flow_style=False, allow_unicode=True, width=9999)
     keys = values.get("dataloader") if isinstance(values.get("dataloader"), dict) else {}
     starts = values.get("train") if isinstance(values.get("train"), dict) else {}
+    if starts.get("trackers"):
+        starts["trackers"] = _without_credentials(starts["trackers"])
+    text = yaml.safe_dump(values, default_flow_style=False, allow_unicode=True, width=9999)
     # What release 0.1 would ignore.
     new = [keys.get("pad") is True, keys.get("intensity_range"), SUGGESTED in text]
-    new += [starts.get("fit_head"), starts.get("score_start")]
+    new += [starts.get("fit_head"), starts.get("score_start"), starts.get("trackers")]
     return f"{HEADER}{2 if any(new) else 1}\n{text}"
+
+
+def _without_credentials(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_credentials(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_without_credentials, value))
+    return hide_credentials(value) if isinstance(value, str) else value
 
 
 def _yaml_safe(value: Any, is_target: bool = False) -> Any:
@@ -71,11 +83,20 @@ def flatten(text: str) -> dict[str, Any]:
     return flat
 
 
+def is_tracker_key(key: str) -> bool:
+    return f"{key}.".startswith("train.trackers.")
+
+
 def differences(before: str, after: str) -> dict[str, tuple[Any, Any]]:
-    """The old and new value of each key that differs between two dumped configs."""
+    """The old and new value of each key that differs between two dumped configs.
+
+    Trackers only watch a run, so they make no difference.
+    """
     old, new = flatten(before), flatten(after)
     pairs = {key: (old.get(key, UNSET), new.get(key, UNSET)) for key in sorted({*old, *new})}
-    return {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
+    return {
+        key: pair for key, pair in pairs.items() if pair[0] != pair[1] and not is_tracker_key(key)
+    }
 
 
 def without_suggestions(text: str) -> str:

@@ -19,6 +19,7 @@ from classifiers import __version__
 from classifiers.config import TrainOptions, dump_config, load_config, read_options
 from classifiers.config.nodes import walk
 from classifiers.config.overrides import Overrides
+from classifiers.credentials import hide_credentials
 from classifiers.device import CPU, Device, Precision, choose_precision, select_device
 from classifiers.device.distributed import join_job, on_main
 from classifiers.device.hardware import unusable_hardware
@@ -134,7 +135,7 @@ def _quiet_about_full_disk(failure: threading.ExceptHookArgs) -> None:
 
 
 def _log_start(job: Job, rank: Rank) -> None:
-    logger.debug(f"classifiers {__version__}: {shlex.join(sys.argv)}")
+    logger.debug(f"classifiers {__version__}: {shlex.join(map(hide_credentials, sys.argv))}")
     if rank.rank == 0:
         try:
             logger.debug(f"Environment:\n{collect_env_info()}")

@@ -11,6 +11,7 @@ from classifiers.data.splits import inputs_of
 from classifiers.device import ipex
 from classifiers.device.distributed import on_main
 from classifiers.engine.folder import RunFolder
+from classifiers.engine.hooks import Tracking, build_trackers
 from classifiers.engine.job import Job
 from classifiers.engine.memory import AdvisingTester
 from classifiers.engine.resolve import resolve_evaluation
@@ -27,6 +28,7 @@ def do_test(
 ) -> dict[str, Any]:
     """The network is the checkpoint's, unless `overrides`, those of the command line, name one."""
     options, folder, initial = job.options, job.folder, job.options.init_checkpoint
+    trackers = build_trackers(options.trackers)
     if latest_of_run:
         weights = on_main(lambda: latest_checkpoint(folder.checkpoints))
         require(
@@ -67,7 +69,10 @@ def do_test(
             before=notes["iteration"] + 1
         )
     evaluator = cfg.dataloader.evaluator
-    with handling(job.stop):
+    tracking = Tracking(trackers, folder.path, cfg, kind="eval")
+    tracking.settings |= notes
+    with handling(job.stop), tracking.running(job.stop.received):
+        tracking.open()
         scoring = folder.path, job.test_precision, job.stop.received
         tester = AdvisingTester(test, evaluator, card, *scoring)
         results = tester.score(*models)

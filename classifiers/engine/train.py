@@ -39,6 +39,7 @@ logger = logging.getLogger(__name__)
 
 def do_train(job: Job, should_resume: bool = False, overwrite: bool = False) -> None:
     options, folder, store = job.options, job.folder, job.folder.checkpoints
+    trackers = hooks.build_trackers(options.trackers)
     saved = None
     if should_resume or on_main(folder.is_elastic_restart):
         saved = on_main(lambda: resume.find_start(store, job.config_text, options.seed))
@@ -77,9 +78,11 @@ def do_train(job: Job, should_resume: bool = False, overwrite: bool = False) -> 
         tester = AdvisingTester(test, evaluator, card, *scoring)
         ranking = cfg.train.best_metric, options.patience, options.lower_is_better
         evaluation = hooks.Evaluation(tester, checkpoints, eval_period, *ranking)
+    tracking = hooks.Tracking(trackers, folder.path, cfg, is_new=not saved)
     trainer.register_hooks(
         [
             None if saved else hooks.Begin(folder, job.config_text),
+            tracking,
             hooks.LearningRate(build_schedule(cfg.get("lr_multiplier")), length.scores_start),
             hooks.Averaging(average, options.ema.period) if average else None,
             evaluation,
@@ -98,8 +101,10 @@ def do_train(job: Job, should_resume: bool = False, overwrite: bool = False) -> 
     if saved:
         start = resume.load(saved, trainer, store, length.max_iter, evaluation)
     saved = weights = None  # they take as much memory as the model and the optimizer
-    if start:
-        with advising(trainer, options.gradient_checkpointing), handling(job.stop):
+    with handling(job.stop), tracking.running(job.stop.received):
+        if not start:
+            return
+        with advising(trainer, options.gradient_checkpointing):
             if start.iteration:
                 logged = start.iteration - start.repeat_hooks
                 on_main(lambda: folder.rewind(job.config_text, logged))

@@ -3,6 +3,7 @@
 from classifiers.engine.hooks.advice import Advice
 from classifiers.engine.hooks.evaluation import Evaluation, Report
 from classifiers.engine.hooks.saving import Begin, Checkpoints, StopOnSignal
+from classifiers.engine.hooks.tracking import Tracking, build_trackers
 from classifiers.engine.hooks.weights import Averaging, LearningRate
 from classifiers.engine.hooks.writing import Logging
 
@@ -16,4 +17,6 @@ __all__ = [
     "Logging",
     "Report",
     "StopOnSignal",
+    "Tracking",
+    "build_trackers",
 ]

@@ -1,0 +1,145 @@
+"""A tracker's process, from both sides: calls go in as pickles, and news comes back as lines."""
+
+import contextlib
+import logging
+import os
+import pickle
+import queue
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+from classifiers.credentials import hide_credentials
+from classifiers.engine.trackers.tracker import TrackedRun, Tracker
+from classifiers.files import locked
+
+logger = logging.getLogger(__name__)
+Call = tuple[str, tuple[Any, ...]]  # a method of `Tracker`, and its arguments
+
+
+class TrackerProcess:
+    """Only `wait` blocks, and a failure is one warning."""
+
+    def __init__(self, tracker: Tracker, run: TrackedRun) -> None:
+        self._tracker, self._name = tracker, type(tracker).__name__
+        self._advice = " Later, --resume sends what it lacks." if run.kind == "train" else ""
+        self._calls = queue.SimpleQueue[Call]()
+        self._is_over = threading.Event()
+        self._process: subprocess.Popen[bytes] | None = None
+        self._reader = threading.Thread(target=self._run, args=(run,), daemon=True)
+        self._reader.start()
+
+    def call(self, method: str, *arguments: Any) -> None:
+        if not self._is_over.is_set():
+            self._calls.put((method, arguments))
+
+    def wait(self, since: float, is_interrupted: Callable[[], bool]) -> None:
+        """For the end of `close`, which was called at `since`."""
+        deadline = since + self._tracker.timeout
+        while self._reader.is_alive() and time.monotonic() < deadline and not is_interrupted():
+            self._reader.join(0.05)
+        if self._reader.is_alive():
+            self._fail(f"it had not finished after {time.monotonic() - since:.0f} s")
+            if self._process:
+                self._process.kill()
+            self._reader.join(1)
+
+    def _fail(self, cause: str) -> None:
+        if not self._is_over.is_set():
+            self._is_over.set()
+            logger.warning(
+                f"Tracking with {self._name} has stopped: {cause.rstrip('.')}. The job and its "
+                f"files are not affected.{self._advice}"
+            )
+
+    def _run(self, run: TrackedRun) -> None:
+        try:
+            start = pickle.dumps((self._tracker, run))
+            process = self._process = subprocess.Popen(
+                [sys.executable, "-P", "-c", f"import {__name__} as process; process.serve()"],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+                start_new_session=True,  # Ctrl-C is for the job, which then says how it ended
+            )
+        except Exception as error:
+            return self._fail(str(error))
+        writer = threading.Thread(target=self._feed, args=(process.stdin, start), daemon=True)
+        writer.start()
+        assert process.stdout
+        with process.stdout:
+            for line in process.stdout:
+                kind, _, text = line.decode(errors="replace").strip().partition(" ")
+                if kind == "opened":
+                    logger.info(f"Tracking:   {self._name}, {text}")
+                elif kind == "failed":
+                    self._fail(text)
+                else:
+                    self._is_over.set()
+        self._fail(f"its process ended with status {process.wait()}")
+        self._calls.put(("close", ()))  # ends the writer
+        writer.join()
+
+    def _feed(self, pipe: Any, start: bytes) -> None:
+        method = ""
+        with contextlib.suppress(OSError), pipe:
+            pipe.write(start)
+            while method != "close":
+                pipe.flush()
+                method, _ = call = self._calls.get()
+                pipe.write(pickle.dumps(call))
+
+
+def serve() -> None:
+    """The process's main function."""
+    for number in (signal.SIGTERM, signal.SIGUSR1):  # a scheduler sends them to all of a job
+        signal.signal(number, signal.SIG_IGN)
+    # The clients get neither pipe, to print to or to ask for a login.
+    calls_in, news = os.fdopen(os.dup(0), "rb"), os.dup(1)
+    for descriptor in (0, 1):
+        os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
+    tracker, run = pickle.load(calls_in)
+    calls = queue.SimpleQueue[Call]()
+
+    def tell(kind: str, text: str = "") -> None:
+        line = " ".join(hide_credentials(text).split())[:400]
+        with contextlib.suppress(OSError):  # the job may be gone
+            os.write(news, f"{kind} {line}\n".encode(errors="replace"))
+
+    def listen() -> None:
+        with contextlib.suppress(EOFError, pickle.UnpicklingError):
+            while True:
+                calls.put(call := pickle.load(calls_in))
+                if call[0] == "close":
+                    break
+        calls.put(("close", ("stopped",)))  # reached only if the job was killed
+        time.sleep(tracker.timeout + 1)
+        os._exit(1)
+
+    threading.Thread(target=listen, daemon=True).start()
+    try:
+        # The process of a job that was killed may still be sending.
+        with locked(run.folder / f".{tracker.package}.lock"):
+            tell("opened", tracker.open(run))
+            _obey(tracker, calls)
+        tell("closed")
+    except Exception as error:
+        tell("failed", f"{type(error).__name__}: {error}")
+
+
+def _obey(tracker: Tracker, calls: queue.SimpleQueue[Call]) -> None:
+    """Rows that have piled up go together, so a slow server does not fall ever further behind."""
+    method, rows = "", []
+    while method != "close":
+        method, arguments = calls.get()
+        rows += arguments[0] if method == "write" else []
+        if rows and (method != "write" or calls.empty()):
+            tracker.write(rows)
+            rows = []
+        if method != "write":
+            getattr(tracker, method)(*arguments)
