@@ -39,7 +39,9 @@ _SIGNATURES = {
     "doctor": rb'\{\n "doctor": "[^\n]*\n "passed": ',
     "evaluation": rb'\{.*\n "(iteration|weights)": [^\n]*,\n "dataset": "',
     "events": rb".*?images_per_second",
-    "export": rb"\x08.\x12\x07pytorch.*\n\x0eformat_version\x12.*\n\x0acrop_ratio\x12"
+    "export": rb"\x08.\x12(\x07pytorch|\x0donnx\.quantize)"
+    rb".*\n\x0eformat_version\x12.*\n\x0acrop_ratio\x12"
+    rb'|.{8}\{"__metadata__":\{[^\0]*"classifiers\.card":'
     rb'|PK\x03\x04.*\{"format_version": \d+, [^\n]*"crop_ratio": ',
     "heatmap": rb"\xff\xd8.{0,100}classifiers heatmap",
     "log": rb".*?\] DEBUG classifiers \d",

@@ -40,10 +40,12 @@ class Run:
         self._require_own_weights()
         return as_guest(Predictor)(self.checkpoint, self._cfg, device=self._cfg.train.device)
 
-    def export(self, output: Place, *, ema: bool = False, overwrite: bool = False) -> Exported:
-        """As `classifiers.export`."""
+    def export(
+        self, output: Place, *, ema: bool = False, overwrite: bool = False, **options: Any
+    ) -> Exported:
+        """As `classifiers.export`, whose `options` include `int8` and `max_loss`."""
         self._require_own_weights()
-        return export(self.checkpoint, output, self._cfg, ema=ema, overwrite=overwrite)
+        return export(self.checkpoint, output, self._cfg, ema=ema, overwrite=overwrite, **options)
 
     def _require_own_weights(self) -> None:
         require(

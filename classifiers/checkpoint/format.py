@@ -1,5 +1,6 @@
 """Atomic writes and checked reads of checkpoint files."""
 
+import json
 import os
 import pickle
 import warnings
@@ -9,14 +10,18 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
+import safetensors.torch
 import torch
 from omegaconf import ListConfig
 
-from classifiers.errors import UserError, require
+from classifiers.checkpoint.card import ModelCard
+from classifiers.checkpoint.known import KnownImages
+from classifiers.errors import UserError, require, some_of
 from classifiers.files import atomic_write
 
 FORMAT_VERSION = 2  # the highest that is read. A file has the lowest that holds its card
 _WEIGHTS_KEYS = ("model", "model_state_dict", "state_dict")  # where others keep the weights
+_CARD, _KNOWN = "classifiers.card", "classifiers.known"  # in the metadata of a safetensors file
 
 
 class DamagedCheckpoint(UserError):
@@ -56,6 +61,24 @@ def write_checkpoint(path: Path, content: Mapping[str, Any]) -> None:
             if writer.error:
                 raise writer.error from None
             raise
+
+
+def write_weights(
+    path: Path, weights: Mapping[str, Any], card: ModelCard, known: KnownImages | None
+) -> None:
+    """A plain state dict as safetensors, with the rest in its metadata."""
+    others = [name for name, value in weights.items() if not torch.is_tensor(value)]
+    require(
+        not others,
+        f"safetensors holds only tensors, unlike the network's {some_of(others)}. Keep the "
+        "checkpoint, or export to .pt2.",
+    )
+    # Copies, since it takes no tensors that share their memory.
+    tensors = {name: _storable(tensor).clone() for name, tensor in weights.items()}
+    metadata = {"format": "pt", _CARD: json.dumps(_storable(card.to_dict()))}
+    data = safetensors.torch.save(tensors, metadata | ({_KNOWN: known.to_json()} if known else {}))
+    with atomic_write(path) as file:
+        file.write(data)
 
 
 class _Writer:
@@ -118,6 +141,19 @@ def read_checkpoint(path: str | os.PathLike[str]) -> dict[str, Any]:
     return {"model": weights}
 
 
+def _load_safetensors(file: Path) -> dict[str, Any]:
+    with safetensors.safe_open(file, "pt") as opened:
+        metadata = opened.metadata() or {}
+    weights = safetensors.torch.load_file(file)
+    if _CARD not in metadata:
+        return weights
+    content = {**json.loads(metadata[_CARD]), "model": weights}
+    if content["format_version"] <= FORMAT_VERSION:  # a later one is refused, but not as damaged
+        ModelCard.from_dict(content)  # nothing else shows damage to it
+        content["known"] = KnownImages.from_json(metadata[_KNOWN]) if _KNOWN in metadata else None
+    return content
+
+
 def _load(file: Path) -> Any:
     try:
         stream = file.open("rb")
@@ -131,9 +167,7 @@ def _load(file: Path) -> Any:
                 if name := zipfile.ZipFile(stream).testzip():
                     raise zipfile.BadZipFile(f"wrong checksum of {name}")
             elif head.endswith(b"\0{"):
-                from safetensors.torch import load_file
-
-                return load_file(file)
+                return _load_safetensors(file)
             elif not head.startswith(b"\x80"):
                 raise ValueError("not a PyTorch or safetensors file" if head else "it is empty")
             stream.seek(0)

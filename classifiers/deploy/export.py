@@ -7,6 +7,7 @@ import logging
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -19,28 +20,47 @@ from classifiers.deploy.restore import Restored
 from classifiers.errors import UserError, import_extra, require
 from classifiers.files import atomic_write
 from classifiers.modeling import ClassificationNet
+from classifiers.modeling.tasks import task_named
 from classifiers.sizes import Size, shape_of
 
 FORMAT_VERSION = 2  # a file has the lowest that holds its card
 _TOLERANCE = 1e-3  # of the largest logit, or of 1 if that is more
-Runner = Callable[[torch.Tensor], torch.Tensor]
+Runner = Callable[[torch.Tensor], list[torch.Tensor]]  # from images to a file's outputs
 
 
 class _Standalone(nn.Module):
     def __init__(self, restored: Restored) -> None:
         super().__init__()
         self.net, self.restored = restored.model, restored
+        self.outputs = output_names(restored)
 
-    def forward(self, images: torch.Tensor) -> torch.Tensor:
-        return self.restored.logits((images, None))
+    def forward(self, images: torch.Tensor) -> torch.Tensor | tuple[torch.Tensor, torch.Tensor]:
+        logits = self.restored.logits((images, None))
+        return (logits, predicted(self.restored, logits)) if "predicted" in self.outputs else logits
+
+
+def output_names(restored: Restored) -> list[str]:
+    return ["logits", "predicted"] if restored.thresholds else ["logits"]
+
+
+def predicted(restored: Restored, logits: torch.Tensor) -> torch.Tensor:
+    return restored.decisions(task_named(restored.card.task).probabilities(logits))
 
 
 def export(restored: Restored, path: Path) -> float:
-    """Writes a model from N x 3 x height x width uint8 `images` to `logits`.
+    """Writes a model from N x 3 x height x width uint8 `images` to its `output_names`.
 
     Returns the largest difference between its logits and the checkpoint's.
     """
-    net, transform = restored.model, restored.transform
+    data, error = convert(restored, path)
+    with atomic_write(path) as file:
+        file.write(data)
+    return error
+
+
+def convert(restored: Restored, path: Path) -> tuple[bytes, float]:
+    """What `export` writes, and what it returns."""
+    net, transform, calibration = restored.model, restored.transform, restored.card.calibration
     require(path.suffix in _WRITERS, f"The output must end in .onnx or .pt2, unlike {path}.")
     if not (isinstance(net, ClassificationNet) and type(transform) is EvalTransform):
         raise UserError("Only a ClassificationNet that was evaluated with EvalTransform exports.")
@@ -54,9 +74,10 @@ def export(restored: Restored, path: Path) -> float:
         "pad": transform.pad,
         "intensity_range": transform.intensity_range,
         "weights": restored.weights,
+        "calibration": calibration and vars(calibration),
     }
     # A fused attention kernel has other strides than its traced form, which breaks BEiT's export.
-    with _quiet(), sdpa_kernel(SDPBackend.MATH), _explain_failure(path):
+    with quiet(), sdpa_kernel(SDPBackend.MATH), _explain_failure(path):
         data, run = _WRITERS[path.suffix](
             _Standalone(restored).eval(), _images(2, transform.size), metadata
         )
@@ -66,16 +87,20 @@ def export(restored: Restored, path: Path) -> float:
         images = _images(count, transform.size)
         with torch.no_grad():
             expected = restored.logits((images, None))
-            error = float((run(images) - expected).abs().max())
+            logits, *masks = run(images)
+        error = float((logits - expected).abs().max())
         require(
             error <= _TOLERANCE * max(float(expected.abs().max()), 1),
             f"The exported model's logits differ from the checkpoint's by {error:.3g}, so {path} "
             "was not written. Try the other format (.onnx or .pt2).",
         )
+        require(  # from its own logits, since rounding may carry them over a threshold
+            all(torch.equal(mask, predicted(restored, logits)) for mask in masks),
+            f"The exported model applies the thresholds wrongly, so {path} was not written. "
+            "Try the other format (.onnx or .pt2).",
+        )
         worst = max(worst, error)
-    with atomic_write(path) as file:
-        file.write(data)
-    return worst
+    return data, worst
 
 
 def _images(count: int, size: Size) -> torch.Tensor:
@@ -84,16 +109,30 @@ def _images(count: int, size: Size) -> torch.Tensor:
     return (255 * F.interpolate(coarse, shape_of(size), mode="bilinear")).to(torch.uint8)
 
 
-def _onnx(
-    model: nn.Module, example: torch.Tensor, metadata: dict[str, Any]
-) -> tuple[bytes, Runner]:
+def onnx_packages() -> list[ModuleType]:
     names = ("onnx", "onnxscript", "onnxruntime")
-    *_, runtime = (import_extra(name, "export", " ".join(names)) for name in names)
+    return [import_extra(name, "export", " ".join(names)) for name in names]
+
+
+def onnx_runner(data: bytes) -> Runner:
+    """On the CPU, with PyTorch's number of threads."""
+    *_, runtime = onnx_packages()
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # or it slows another
+    session = runtime.InferenceSession(data, options, providers=["CPUExecutionProvider"])
+    return lambda images: list(map(torch.from_numpy, session.run(None, {"images": images.numpy()})))
+
+
+def _onnx(
+    model: _Standalone, example: torch.Tensor, metadata: dict[str, Any]
+) -> tuple[bytes, Runner]:
+    onnx_packages()
     program = torch.onnx.export(
         model,
         (example,),
         input_names=["images"],
-        output_names=["logits"],
+        output_names=model.outputs,
         dynamic_shapes=({0: "batch"},),
         dynamo=True,
         verbose=False,
@@ -104,20 +143,20 @@ def _onnx(
         del node.metadata_props[:]  # stack traces, with this machine's paths
     for key, value in metadata.items():
         proto.metadata_props.add(key=key, value=json.dumps(value))
-    session = runtime.InferenceSession(
-        data := proto.SerializeToString(), providers=["CPUExecutionProvider"]
-    )
-    return data, lambda images: torch.from_numpy(session.run(None, {"images": images.numpy()})[0])
+    return (data := proto.SerializeToString()), onnx_runner(data)
 
 
-def _pt2(model: nn.Module, example: torch.Tensor, metadata: dict[str, Any]) -> tuple[bytes, Runner]:
+def _pt2(
+    model: _Standalone, example: torch.Tensor, metadata: dict[str, Any]
+) -> tuple[bytes, Runner]:
     program = torch.export.export(
         model, (example,), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},)
     )
     torch.export.save(
         program, stream := io.BytesIO(), extra_files={"metadata.json": json.dumps(metadata)}
     )
-    return stream.getvalue(), torch.export.load(io.BytesIO(stream.getvalue())).module()
+    run = torch.export.load(io.BytesIO(data := stream.getvalue())).module()
+    return data, lambda images: list(run(images)) if len(model.outputs) > 1 else [run(images)]
 
 
 _WRITERS = {".onnx": _onnx, ".pt2": _pt2}
@@ -135,12 +174,15 @@ def _explain_failure(path: Path) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _quiet() -> Iterator[None]:
+def quiet() -> Iterator[None]:
     """The exporters warn about their own internals."""
     before = logging.root.manager.disable
     logging.disable(max(before, logging.WARNING))
+    # With no handler, their `logging.warning` would add one to the console, for good.
+    logging.root.addHandler(handler := logging.NullHandler())
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
     finally:
+        logging.root.removeHandler(handler)
         logging.disable(before)

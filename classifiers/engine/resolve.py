@@ -130,6 +130,11 @@ def resolve_evaluation(
     in_data, are_numbers = splits.classes_at(test_config), splits.has_class_numbers(test_config)
     classes, outputs = classes_to_score(cfg.model, weights, in_data, are_numbers)
     test = splits.open_validation(test_config, cfg.dataloader.get("train"), classes, record)
+    if weights and weights.card and not run and _is_our_choice(test):
+        logger.warning(
+            f"{weights.origin} has no record of its training images. Some are scored here, unless "
+            "the hold-out, folds and groups are those of its run."
+        )
     stated_task = cfg.model.get("task") if calls(cfg.model, ClassificationNet) else None
     task = _task(weights.card.task if weights and weights.card else stated_task, test)
     known, is_custom = preprocessing.read_geometry(cfg.dataloader, size, inherited, None, test)
@@ -139,6 +144,12 @@ def resolve_evaluation(
         logger.warning(f"The preprocessing is not that of the weights: {'; '.join(changes)}.")
     OmegaConf.set_readonly(cfg, True)
     return cfg, card, test
+
+
+def _is_our_choice(test: Split) -> bool:
+    """Whether its images are a hold-out or a fold, rather than the dataset's own split."""
+    dataset = test.dataset
+    return bool(test.catalog) and dataset.split == "val" and dataset.partition.divides(test.catalog)
 
 
 def _writable_copy(given: DictConfig) -> DictConfig:

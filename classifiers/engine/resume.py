@@ -30,9 +30,12 @@ def find_start(store: CheckpointStore, config: str, seed: int | None) -> Checkpo
         logger.info(f"There is no checkpoint in {store.folder} yet: starting from the beginning")
         return None
     if not (run := saved.run):
+        why = (
+            "holds only weights and their card" if saved.card else "was written by another trainer"
+        )
         raise UserError(
-            f"{saved.origin} was written by another trainer, so it cannot be resumed. Start from "
-            "its weights with train.init_checkpoint, in another train.output_dir."
+            f"{saved.origin} {why}, so it cannot be resumed. Start from its weights with "
+            "train.init_checkpoint, in another train.output_dir."
         )
     changes = differences(run.config, without_suggestions(config) if run.defaults == 1 else config)
     # A key that this release has added is no change.

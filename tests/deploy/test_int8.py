@@ -1,0 +1,124 @@
+"""`export --int8`, scored again by scikit-learn from the file alone."""
+
+import json
+import logging
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import torch
+from sklearn import metrics
+
+import classifiers
+from classifiers.data import EvalTransform, ImageDataset
+from classifiers.deploy import export, int8
+from classifiers.deploy.labelled import open_splits
+from classifiers.deploy.restore import restore
+from classifiers.outputs import is_ours
+from tests.helpers import refused, succeeds, write
+
+
+def run_onnx(file, root, **keys):
+    dataset = ImageDataset(root, "val", EvalTransform(32, crop_ratio=1), **keys)
+    ((images, labels),) = classifiers.build_data_loader(dataset, training=False)
+    return labels.numpy(), *onnxruntime.InferenceSession(file).run(None, {"images": images.numpy()})
+
+
+@pytest.fixture(scope="module")
+def converted(trained, tmp_path_factory):
+    restored = restore(trained.folder / "model_final.pth")
+    return export.convert(restored, tmp_path_factory.mktemp("int8") / "a.onnx")
+
+
+@pytest.fixture
+def quick(converted, trained, tmp_path, monkeypatch):
+    """The command's first arguments. The float32 model is traced only once."""
+    monkeypatch.setattr(int8, "convert", lambda *_: converted)
+    return "export", trained.folder / "model_final.pth", "--output", tmp_path / "a.onnx"
+
+
+def test_the_file_is_int8_and_scores_what_is_printed(quick, trained, digits, monkeypatch):
+    monkeypatch.setattr(logging.root, "handlers", [])
+    output, file = succeeds(*quick, "--int8", digits, "--max-loss", 5), quick[-1]
+    labels, logits = run_onnx(file, digits)
+    scores = trained.scores["accuracy"], metrics.accuracy_score(labels, logits.argmax(1))
+    changed = sum(int(r["prediction"]) != n for r, n in zip(trained.predictions, logits.argmax(1)))
+    assert output.splitlines()[-1].split()[:3] == ["accuracy", *(f"{s:.2%}" for s in scores)]
+    assert f" {changed} of 40 " in output and changed <= 2
+    model = onnx.load(file)
+    kernels = [tensor for tensor in model.graph.initializer if np.prod(tensor.dims) > 100]
+    assert {tensor.data_type for tensor in kernels} == {onnx.TensorProto.INT8}
+    assert {p.key: json.loads(p.value) for p in model.metadata_props}["quantization"] == "int8"
+    assert is_ours(file, "export") and not logging.root.handlers
+
+
+def test_a_loss_is_refused_unless_accepted(quick, digits, monkeypatch):
+    batches = int8._batches
+
+    def dark(dataset, limit, title):  # ranges from black images fit no digit
+        for images, labels in batches(dataset, 8 if title == "calibrating" else limit, title):
+            yield images * (title != "calibrating"), labels
+
+    monkeypatch.setattr(int8, "_batches", dark)
+    message = refused(*quick, "--int8", digits)
+    assert "more than the 2 allowed" in message and not list(quick[-1].parent.iterdir())
+    succeeds(*quick, "--int8", digits, "--max-loss", message.split()[-1].rstrip("."))
+    assert quick[-1].exists()
+
+
+def test_a_large_dataset_is_sampled_and_unreadable_images_are_left_out(
+    quick, own_digits, monkeypatch
+):
+    for file in own_digits.glob("*/3/*"):
+        file.write_bytes(b"cut")
+    readable = 40 - len(list(own_digits.glob("val/3/*")))
+    assert f" of {readable} " in succeeds(*quick, "--int8", own_digits, "--max-loss", 100)
+    monkeypatch.setattr(int8, "SCORED_IMAGES", 9)
+    exported = classifiers.export(quick[1], quick[-1], int8=own_digits, max_loss=100)
+    assert 5 <= exported.int8.num_images <= 9
+    for file in own_digits.glob("train/*/*"):
+        file.write_bytes(b"cut")
+    assert "None of these can be read" in refused(*quick, "--int8", own_digits)
+
+
+def test_several_labels_with_thresholds_and_a_datasets_keys(trained, digits, tmp_path):
+    thresholds = [0.9, None] * 5
+    changes = {"task": "multi_label", "calibration": {"temperature": 2.0, "thresholds": thresholds}}
+    torch.save(trained.checkpoint() | changes, checkpoint := tmp_path / "several.pth")
+    rows = [f"{file},{file.parent.name}+1" for file in sorted(digits.glob("train/*/*"))]
+    table = write(tmp_path / "data/labels.csv", "\n".join(["path,label", *rows]))
+    keys = {"label_separator": "+", "holdout": 0.3}
+    exported = classifiers.export(checkpoint, tmp_path / "a.onnx", int8=table, max_loss=9, **keys)
+    labels, logits, predicted = run_onnx(exported.path, table, **keys)
+    assert np.array_equal(predicted, 1 / (1 + np.exp(-logits)) > [0.9, 0.5] * 5)
+    assert exported.int8.num_images == len(labels) and exported.int8.metric == "micro F1"
+    f1 = metrics.f1_score(labels, predicted, average="micro")
+    assert exported.int8.int8.score == pytest.approx(f1)
+    single = "export", trained.folder / "model_final.pth", "--output", tmp_path / "b.onnx"
+    assert "several labels" in refused(*single, "--int8", table, "label_separator=+")
+
+
+def test_the_runs_own_hold_out_is_kept(run, digits):
+    run.config, run.runs.data = "demo", digits / "train"
+    run.train(
+        "train.max_iter=1", "model.model.options.width=8", "dataloader.train.dataset.holdout=0.4"
+    )
+    splits = open_splits(restore(run.folder / "model_final.pth"), str(digits / "train"), {})
+    train, val = ({split.path(n) for n in range(len(split))} for split in splits)
+    assert val == {row["path"] for row in run.predictions}
+    assert len(train) == len(train - val) == 160 - len(val)
+
+
+@pytest.mark.parametrize(
+    "arguments, message",
+    [
+        ("a.pt2 --int8 data", "must end in .onnx"),
+        ("a.onnx --int8 data --max-loss nan", "percentage points"),
+        ("a.onnx --max-loss 1", "only with --int8"),
+        ("a.onnx label_column=1", "only with --int8"),
+        ("a.bin", ".safetensors"),
+    ],
+)
+def test_options_that_do_not_fit(arguments, message):
+    assert message in refused("export", "absent.pth", "--output", *arguments.split())
