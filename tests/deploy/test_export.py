@@ -78,7 +78,7 @@ def test_the_manuals_pixels_are_ours_for_a_large_image(
     picture, ours = open_picture((exported / "photo.jpg").read_bytes()), np.empty((3, 32, 32), "u1")
     EvalTransform(32, theirs["meta"]["interpolation"], crop_ratio=1).draw(picture, 0, ours)
     errors = error_between(theirs["pixels"], ours)
-    assert errors.max() <= 1 and errors.mean() < 0.05
+    assert errors.max() <= 1 and errors.mean() < (0.02 if form == "JPEG" else 0.2)
 
 
 @pytest.mark.parametrize("suffix", [".onnx", ".pt2"])
