@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
+from PIL import Image, ImageEnhance
 from torch import nn
 
 from classifiers.data.images import Picture
@@ -20,9 +20,15 @@ from classifiers.sizes import shape_of
 # The least heat of a pixel that the network saw, so that 0 is left for those that it did not.
 _SEEN = 1e-6
 _UNSEEN_BRIGHTNESS = 0.3
+_SATURATION = 0.3  # of the picture, so that its own colours do not pass for heat
 # Red, green, blue and opacity, at even steps of heat from 0 to 1.
-_COLOURS = ((90, 20, 160, 0), (130, 20, 170, 95), (225, 40, 80, 140), (255, 140, 0, 165),
-            (255, 245, 60, 180))  # fmt: skip
+_COLOURS = (
+    (90, 20, 160, 0),
+    (130, 20, 170, 80),
+    (225, 40, 80, 130),
+    (255, 140, 0, 155),
+    (255, 245, 60, 170),
+)
 
 
 def explain(
@@ -45,7 +51,7 @@ def explain(
         f"Only a ClassificationNet gives heatmaps, and the model is a {type(model).__name__}.",
     )
     require(
-        isinstance(transform, EvalTransform) and type(transform).draw is EvalTransform.draw,
+        type(transform) is EvalTransform,
         "A heatmap cannot be laid back over the picture through a custom transform. It needs "
         "dataloader.test.dataset.transform to be an EvalTransform.",
     )
@@ -80,10 +86,12 @@ def overlay(picture: Picture, heat: np.ndarray, max_side: int | None = None) -> 
     """
     size = _shrunk(picture, max_side)
     pixels = scaled(picture.legible(), max(size) / max(picture.size))
-    image = Image.fromarray(pixels).convert("L").convert("RGB")  # so that all colour is heat
+    image = ImageEnhance.Color(Image.fromarray(pixels)).enhance(_SATURATION)
+    rows, columns = (
+        (2 * np.arange(new) + 1) * old // (2 * new) for old, new in zip(heat.shape, pixels.shape)
+    )
     # Level 0 is unseen, and the others go from cold to hot.
-    levels = Image.fromarray(np.ceil(heat * np.float32(255)).astype(np.uint8))
-    levels = levels.resize(image.size, Image.Resampling.NEAREST)
+    levels = Image.fromarray(np.ceil(heat[np.ix_(rows, columns)] * 255).astype(np.uint8))
     steps = np.linspace(1, 255, len(_COLOURS))
     palette = np.stack([np.interp(range(256), steps, part) for part in zip(*_COLOURS)], 1)
     palette[0] = 0, 0, 0, 255 * (1 - _UNSEEN_BRIGHTNESS)

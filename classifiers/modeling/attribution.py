@@ -22,6 +22,7 @@ from classifiers.modeling.providers.generic import trial
 Grid = tuple[int, int]  # rows and columns
 _MOST_EXTRA_TOKENS = 16  # class, register and distillation tokens
 _FEW_CELLS = 9  # a map with fewer says little, so an earlier one goes before it
+_BLUR = 1 / 20  # a Gaussian's deviation, as a share of the side. It hardly changes 7 x 7 cells
 
 
 class _FeatureMap(NamedTuple):
@@ -46,7 +47,7 @@ class _FeatureMap(NamedTuple):
 def attribute(
     model: ClassificationNet, image: torch.Tensor, target: int | None = None
 ) -> torch.Tensor:
-    """Rows x columns of evidence, 0 or more, on a grid that covers the 3 x H x W uint8 `image`.
+    """How far each cell's share is above the median, on a grid over the 3 x H x W uint8 `image`.
 
     It leaves the model as it was.
 
@@ -80,7 +81,16 @@ def attribute(
         chosen = _choose(maps, logit)
         cells = chosen.cells(chosen.output.detach())
         shares = (chosen.cells(chosen.gradient(logit)) * (cells - cells.mean(0))).sum(1)
-        return shares.cpu().nan_to_num(0, 0, 0).relu().view(chosen.grid)
+    shares = shares.cpu().nan_to_num(0, 0, 0).view(chosen.grid)
+    return _smoothed(shares - shares.median()).relu()
+
+
+def _smoothed(shares: torch.Tensor) -> torch.Tensor:
+    """A transformer's neighbouring patches have noisy shares of either sign, which this cancels."""
+    spread = _BLUR * math.sqrt(shares.numel())
+    places = (torch.arange(side) / spread for side in shares.shape)
+    down, across = ((-((at[:, None] - at) ** 2) / 2).softmax(1) for at in places)
+    return down @ shares @ across.T
 
 
 def _choose(maps: list[_FeatureMap], logit: torch.Tensor) -> _FeatureMap:
