@@ -65,7 +65,8 @@ class ClassificationAcc(DatasetEvaluator):
     def reset(self) -> None:
         self._waiting: list[tuple[torch.Tensor, torch.Tensor]] = []  # logits and labels
         self._num_waiting = 0
-        self._kept: list[dict[str, np.ndarray]] = []
+        # A record an image, in one buffer: many small arrays would pin the heap between them.
+        self._kept, self._record = bytearray(), np.dtype(bool)
         self._odds = Odds(math.inf if self.probabilities else self.scratch_gb)
         self._indices: list[int] = []
         self._unreadable: dict[str, str] = {}
@@ -90,7 +91,9 @@ class ClassificationAcc(DatasetEvaluator):
         logits, labels = (torch.cat(column).cpu() for column in zip(*self._waiting))
         self._waiting, self._num_waiting = [], 0
         kept, odds, truth = RESULTS[self.task or task_of(self._dataset)].measure(logits, labels)
-        self._kept.append({name: column.numpy() for name, column in kept.items()})
+        columns = {name: column.numpy() for name, column in kept.items()}
+        self._record = np.dtype([(name, c.dtype, c.shape[1:]) for name, c in columns.items()])
+        self._kept += np.rec.fromarrays(list(columns.values()), self._record).data
         self._odds.add(odds.numpy(), truth.numpy())
 
     def evaluate(self) -> dict[str, float]:
@@ -101,18 +104,19 @@ class ClassificationAcc(DatasetEvaluator):
             self.task or task_of(self._dataset),
             self.classes or classes_of(self._dataset),
         )
-        parts = gather_all((self._kept, self._indices, paths, self._unreadable, task))
+        own = [np.frombuffer(self._kept, self._record)] if self._kept else []
+        parts = gather_all((own, self._indices, paths, self._unreadable, task))
         unreadable = dict(sorted(item for part in parts for item in part[3].items()))
         why = f" {len(unreadable)} are unreadable: {some_of(unreadable, 3)}." if unreadable else ""
         require(any(part[0] for part in parts), f"There are no images to score.{why}")
 
         blocks, indices, paths = ([item for part in parts for item in part[n]] for n in range(3))
-        if len(indices) != (count := sum(len(block["labels"]) for block in blocks)):
+        if len(indices) != (count := sum(map(len, blocks))):
             indices = list(range(count))  # another loader's plain pairs
             paths = list(map(str, indices))
         order = np.argsort(indices, kind="stable")
         fields: dict[str, Any] = {
-            name: np.concatenate([block[name] for block in blocks])[order] for name in blocks[0]
+            name: np.concatenate([block[name] for block in blocks])[order] for name in blocks[0].dtype.names
         }
         fields |= dict(indices=np.asarray(indices)[order], paths=[paths[row] for row in order])
         fields |= dict(classes=classes or (), unreadable=unreadable)

@@ -20,7 +20,7 @@ from detectron2.utils import comm
 from classifiers.device.distributed import gather_all
 
 logger = logging.getLogger(__name__)
-BLOCK = 2**21  # scores that are worked on at a time
+BLOCK = 2**20  # scores that are worked on at a time
 _BYTES_IN_MEMORY = 2**24
 
 
@@ -44,12 +44,12 @@ class Odds:
     """The rows of one process, in a temporary file that has no name and goes with this object.
 
     Attributes:
-        positives: `keys_of` the scores that images have for their own labels.
+        positives: `keys_of` the scores that images have for their own labels, as int64.
         problem: why the rows were given up, if they were.
     """
 
     def __init__(self, max_gb: float = math.inf) -> None:
-        self.positives: list[np.ndarray] = []
+        self.positives = bytearray()
         self.problem, self._max_gb, self._count, self._width = "", max_gb, 0, 1
         self._file = tempfile.SpooledTemporaryFile(_BYTES_IN_MEMORY)  # noqa: SIM115
         self._close = weakref.finalize(self, self._file.close)
@@ -61,7 +61,7 @@ class Odds:
         rows = np.ascontiguousarray(np.fmax(rows, -np.inf), np.float32)
         self._count, self._width = self._count + len(rows), rows.shape[1]
         if truth is not None:
-            self.positives.append(keys_of(truth.nonzero()[1], rows[truth]))
+            self.positives += keys_of(truth.nonzero()[1], rows[truth]).tobytes()
         if 4 * self._count * self._width > self._max_gb * 1e9:
             return self._give_up(
                 f"they take more than {self._max_gb:g} GB. Raise dataloader.evaluator.scratch_gb"
@@ -83,8 +83,8 @@ class Odds:
         content = self._file.read(4 * self._width * count)
         return np.frombuffer(content, np.float32).reshape(-1, self._width)
 
-    def blocks(self, size: int = BLOCK) -> Iterator[np.ndarray]:
-        step = max(size // self._width, 1)
+    def blocks(self, at_least: int = 0) -> Iterator[np.ndarray]:
+        step = max(max(BLOCK, at_least) // self._width, 1)
         return (self.read(first, step) for first in range(0, self._count, step))
 
 

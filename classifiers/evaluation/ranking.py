@@ -49,10 +49,11 @@ def rank_images(odds: list[Odds], num_images: int) -> dict[int, Ranking]:
     """For each class that occurs, over the `odds` of all ranks. All ranks must call it."""
     if not are_whole(odds, "ROC-AUC or average precision"):
         return {}
-    own = np.concatenate([np.empty(0, np.int64), *(k for part in odds for k in part.positives)])
+    own = np.frombuffer(b"".join(part.positives for part in odds), np.int64)
     keys, repeats = np.unique(np.concatenate(gather_all(own)), return_counts=True)
     counts = np.zeros((2, len(keys)), np.int64)
-    for block in (block for part in odds for block in part.blocks()):
+    size = 4 * len(keys)  # each block costs a search for every key
+    for block in (block for part in odds for block in part.blocks(size)):
         counts += _count(block, keys)
     if comm.get_world_size() > 1:
         dist.all_reduce(torch.from_numpy(counts), group=group_for("gloo"))

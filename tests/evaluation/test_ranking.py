@@ -68,7 +68,7 @@ def probabilities_of(logits, several):
 def test_against_scikit_learn(classes, several, monkeypatch):
     monkeypatch.setattr(accuracy, "BLOCK", 100)
     monkeypatch.setattr(odds, "_BYTES_IN_MEMORY", 500)
-    monkeypatch.setattr(odds.Odds.blocks, "__defaults__", (130,))
+    monkeypatch.setattr(odds, "BLOCK", 130)
     logits, labels, truth = made_up(classes, several)
     assert_scikit_learns(scored(logits, labels), truth, probabilities_of(logits, several))
 
@@ -123,7 +123,7 @@ def test_without_room_only_the_ranked_scores_go(monkeypatch, caplog):
 def test_the_scores_are_not_held_in_memory(monkeypatch):
     monkeypatch.setattr(accuracy, "BLOCK", 50_000)
     monkeypatch.setattr(odds, "_BYTES_IN_MEMORY", 1)
-    monkeypatch.setattr(odds.Odds.blocks, "__defaults__", (50_000,))
+    monkeypatch.setattr(odds, "BLOCK", 50_000)
     logits, labels = torch.randn(5000, 1000), torch.arange(5000) % 1000
     tracemalloc.start()
     found = scored(logits, labels)
