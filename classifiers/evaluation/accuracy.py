@@ -116,7 +116,8 @@ class ClassificationAcc(DatasetEvaluator):
             paths = list(map(str, indices))
         order = np.argsort(indices, kind="stable")
         fields: dict[str, Any] = {
-            name: np.concatenate([block[name] for block in blocks])[order] for name in blocks[0].dtype.names
+            name: np.concatenate([block[name] for block in blocks])[order]
+            for name in blocks[0].dtype.names
         }
         fields |= dict(indices=np.asarray(indices)[order], paths=[paths[row] for row in order])
         fields |= dict(classes=classes or (), unreadable=unreadable)

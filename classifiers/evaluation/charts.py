@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-LEFT, TOP, WIDTH, HEIGHT = 56, 12, 286, 180
+LEFT, TOP, WIDTH, HEIGHT = 56, 12, 286, 150
 _MAX_POINTS = 400
-Points = Sequence[tuple[float, float]]
+Points = Sequence[tuple[float, float]] | np.ndarray
 
 
 @dataclass
@@ -19,6 +19,7 @@ class Chart:
     y_ticks: list[tuple[float, str]]
     lines: dict[str, list[tuple[float, float]]]
     peak: str | None  # the highest value, if it is off the top
+    y_label: str = ""
 
 
 def line_chart(
@@ -28,6 +29,7 @@ def line_chart(
     y_format: str = "{:.3g}",
     unit: bool = False,
     clip: bool = False,
+    y_label: str = "",
 ) -> Chart | None:
     """None if there is nothing to draw.
 
@@ -36,7 +38,9 @@ def line_chart(
         clip: let a few wild values leave the top, rather than flatten all the rest. The
             first value of all is never taken for wild.
     """
-    arrays = {name: _thinned(np.array(points, float)) for name, points in series.items() if points}
+    arrays = {
+        name: _thinned(np.array(points, float)) for name, points in series.items() if len(points)
+    }
     if not arrays:
         return None
     xs, ys = np.concatenate(list(arrays.values())).T
@@ -63,6 +67,7 @@ def line_chart(
         [(y_at(y), y_format.format(y)) for y in y_ticks],
         {name: [(x_at(x), y_at(y)) for x, y in points] for name, points in arrays.items()},
         y_format.format(ys.max()) if clipped else None,
+        y_label,
     )
 
 

@@ -74,6 +74,11 @@ class MultiLabelPredictions(Scored):
     def most_disputed(self) -> np.ndarray:
         return np.lexsort((-self.losses, self.label_probability))
 
+    def mistaken_class(self, row: int) -> int:
+        """One that is claimed wrongly, or else one that is missed."""
+        claimed = self.predicted[row]
+        return int(np.argmax((claimed != self.labels[row]) * (1 + claimed)))
+
     def cell(self, labels: np.ndarray) -> str:
         return LABEL_SEPARATOR.join(map(self.name, np.flatnonzero(labels).tolist()))
 

@@ -65,6 +65,10 @@ class Scored:
         """The rows, those with the likeliest wrong label first."""
         raise NotImplementedError
 
+    def mistaken_class(self, row: int) -> int:
+        """The class that a wrong answer is most about."""
+        return int(self.predicted[row])
+
     def cell(self, label: Any) -> str:
         """One image's label or prediction, as text."""
         return self.name(label)

@@ -8,22 +8,24 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from torch import nn
 
 from classifiers.checkpoint import ModelCard
-from classifiers.data import ImageSource
 from classifiers.data.loader import Loader
-from classifiers.data.sources.files import LooseImages
 from classifiers.data.splits import Split
 from classifiers.evaluation import charts
 from classifiers.evaluation.metrics import confusions, reliability
+from classifiers.evaluation.mistakes import EXPLAINED, describe_mistakes
 from classifiers.evaluation.predictions import Scored
 from classifiers.evaluation.preview import View, views_of
 from classifiers.files import atomic_write, write_csv
-from classifiers.pages import thumbnail, write_page
+from classifiers.pages import write_page
 
 logger = logging.getLogger(__name__)
 _VIEWS_SHOWN = 6
+_FEW_CLASSES = 10  # the page has as many colours, and a phone has room for such a matrix
 _MAX_MATRIX_CLASSES, _PAIRS_SHOWN, _IMAGES_SHOWN, _CLASSES_SHOWN = 20, 25, 24, 1000
+_SHARES: dict[str, Any] = dict(y_format="{:.0%}", unit=True)
 
 
 def write_report(
@@ -33,9 +35,10 @@ def write_report(
     found: Scored | None,
     dataset: Any,
     seen: dict[str, list[View]] | None = None,
+    model: nn.Module | None = None,
 ) -> Path:
     """`results` is the content of eval.json, and `metrics` the lines of metrics.json. `seen`
-    has the `few_views` of training and of evaluation."""
+    has the `few_views` of training and of evaluation. `model` gives the heatmaps."""
     values: dict[str, Any] = dict(
         results=results,
         curves=_curves(metrics) if len(metrics) > 1 else [],
@@ -55,11 +58,15 @@ def write_report(
         is_single = found.labels.ndim == 1
         values |= (_confusion(found) if is_single else {}) | dict(
             is_single=is_single,
-            reliability=charts.line_chart("Reliability", "confidence", series, "{:.0%}", unit=True),
+            reliability=charts.line_chart(
+                "Reliability", "confidence", series, y_label="share that came true", **_SHARES
+            ),
+            class_curves=_class_curves(found),
             bin_sizes=[size for _, _, size in bins],
             summary=found.summary(),
             classes=worst[:_CLASSES_SHOWN],
-            mistakes=[_mistake(found, row, dataset) for row in wrong],
+            mistakes=describe_mistakes(found, wrong, dataset, model),
+            mistakes_unfolded=EXPLAINED,
         )
     write_page(folder / "report.html", "report.html", **values)
     return folder / "report.html"
@@ -126,33 +133,32 @@ def _curves(metrics: Sequence[dict[str, float]]) -> list[charts.Chart]:
     return [chart for chart in curves if chart]
 
 
+def _class_curves(found: Scored) -> list[charts.Chart]:
+    """None for many classes. Both charts have the same lines, so that they share a legend."""
+    if len(found.rankings) > _FEW_CLASSES:
+        return []
+    ranked = {found.name(n): r for n, r in found.rankings.items() if r.roc_auc is not None}
+    roc = {name: ranking.roc_curve() for name, ranking in ranked.items()}
+    precision = {name: ranking.precision_recall_curve() for name, ranking in ranked.items()}
+    curves = [
+        charts.line_chart("ROC", "false positive rate", roc, y_label="recall", **_SHARES),
+        charts.line_chart("Precision-recall", "recall", precision, y_label="precision", **_SHARES),
+    ]
+    return [chart for chart in curves if chart]
+
+
 def _confusion(found: Scored) -> dict[str, Any]:
-    """A matrix for few classes, and the most confused pairs for many."""
+    """The most confused pairs, and a matrix unless there are many classes."""
     pairs, support = confusions(found), np.bincount(found.labels)
     used = sorted({label for pair in pairs for label in pair[:2]})
+    wrong = [pair for pair in pairs if pair[0] != pair[1]][:_PAIRS_SHOWN]
+    named = [(found.name(a), found.name(b), n, n / support[a]) for a, b, n in wrong]
     if len(used) > _MAX_MATRIX_CLASSES:
-        wrong = [pair for pair in pairs if pair[0] != pair[1]][:_PAIRS_SHOWN]
-        named = [(found.name(a), found.name(b), n, n / support[a]) for a, b, n in wrong]
         return {"matrix": None, "pairs": named}
     counts = {pair[:2]: pair[2] for pair in pairs}
     rows = [
         (found.name(a), [(n := counts.get((a, b), 0), n / support[a], a == b) for b in used])
         for a in np.flatnonzero(support).tolist()
     ]
-    return {"matrix": {"columns": list(map(found.name, used)), "rows": rows}}
-
-
-def _mistake(found: Scored, row: int, dataset: Any) -> dict[str, Any]:
-    path, label, prediction, _ = found.row(row)
-    if isinstance(dataset, ImageSource):
-        picture = thumbnail(dataset, int(found.indices[row]))
-    else:
-        picture = thumbnail(LooseImages(path), 0) if Path(path).is_file() else "data:,"
-    return {
-        "thumbnail": picture,
-        "path": path,
-        "label": label or "none",
-        "prediction": prediction or "none",
-        "confidence": float(found.confidence[row]),
-        "trained_on": found.trained_on is not None and found.trained_on[row],
-    }
+    columns, is_small = list(map(found.name, used)), len(used) <= _FEW_CLASSES
+    return {"matrix": {"columns": columns, "rows": rows, "is_small": is_small}, "pairs": named}

@@ -14,6 +14,7 @@ from classifiers.data.splits import Split
 from classifiers.device import Precision
 from classifiers.device.distributed import on_main
 from classifiers.evaluation.accuracy import RESULTS, ClassificationAcc, ours_among
+from classifiers.evaluation.features import Cached
 from classifiers.evaluation.loop import evaluate
 from classifiers.evaluation.metrics import details
 from classifiers.evaluation.predictions import Scored
@@ -45,10 +46,12 @@ class Tester:
         self.split, self.card, self.folder = split, card, folder
         self._evaluator, self._precision, self._stop_signal = evaluator, precision, stop_signal
         self._predictions: Scored | None = None
+        self._model: nn.Module | None = None  # that gave them
         self._written: dict[str, Any] = {}
         first, ours = self._new_evaluator()  # so that a mistake in it shows before training
         if ours and ours.probabilities:
             on_main(lambda: claim_probabilities(folder))
+        self._flips = bool(ours and ours.flip_averaging)
         self._titles = dict(RESULTS[card.task].TITLES)
         self.score_names = (*self._titles, "loss") if type(first) is ClassificationAcc else ()
         if split.trained_on is not None and split.trained_on.any():
@@ -94,6 +97,7 @@ class Tester:
         options: dict[str, Any] = dict(precision=self._precision, stop_signal=self._stop_signal)
         results = evaluate(model, self.split.loader, evaluator, **options)
         self._predictions = ours.predictions if ours else None
+        self._model = model.model if isinstance(model, Cached) else model
         return results
 
     def write(self, results: dict[str, Any]) -> None:
@@ -101,6 +105,8 @@ class Tester:
         self._written = results | {"dataset": str(self.split), "task": self.card.task}
         if self.split.catalog is not None:
             self._written["root"] = self.split.catalog.base
+        if self._flips:
+            self._written["flip_averaging"] = True
         if found := self._predictions:
             if self.split.trained_on is not None:
                 found.trained_on = self.split.trained_on[found.indices]
@@ -114,7 +120,7 @@ class Tester:
         """Writes the page for the latest evaluation. Only rank 0 calls it."""
         found, dataset = self._predictions, self.split.dataset
         seen = {"training": list(training), "evaluation": few_views(self.split, self.card)}
-        page = write_report(self.folder, self._written, metrics, found, dataset, seen)
+        page = write_report(self.folder, self._written, metrics, found, dataset, seen, self._model)
         logger.info(f"Report: {page}")
 
 

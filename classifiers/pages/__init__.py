@@ -2,6 +2,7 @@
 
 import base64
 import io
+import math
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from classifiers.data import ImageSource
 from classifiers.data.images.render import scaled
 from classifiers.files import write_text
 
-_THUMBNAIL_SIDE = 160
+THUMBNAIL_SIDE = 160
 
 
 def write_page(path: Path, template: str, **values: Any) -> None:
@@ -24,10 +25,14 @@ def write_page(path: Path, template: str, **values: Any) -> None:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["percent"] = lambda share: "–" if share is None else f"{share:.1%}"
+    environment.filters["percent"] = _percent
     environment.filters["count"] = "{:,}".format
     page = environment.get_template(template).render(values)
     write_text(path, page.encode(errors="replace").decode())
+
+
+def _percent(share: float | None) -> str:
+    return "–" if share is None or math.isnan(share) else f"{share:.1%}"
 
 
 def thumbnail(source: ImageSource, index: int) -> str:
@@ -35,7 +40,7 @@ def thumbnail(source: ImageSource, index: int) -> str:
     try:
         picture, stated = source.open(index), source.range_in_use
         picture = picture.ranged(stated) if stated else picture.legible()
-        pixels = scaled(picture, min(1, _THUMBNAIL_SIDE / max(picture.size)))
+        pixels = scaled(picture, min(1, THUMBNAIL_SIDE / max(picture.size)))
     except OSError:
         return "data:,"
     return data_uri(pixels)

@@ -1,8 +1,16 @@
 import re
 import shutil
 
+import pytest
+import torch
+from torch import nn
+
+from classifiers import ClassificationAcc, ClassificationNet, build_data_loader, evaluate
+from classifiers.data import EvalTransform, ImageDataset
+from classifiers.evaluation.metrics import details
+from classifiers.evaluation.report import write_report
 from classifiers.files import read_csv
-from tests.helpers import read_rows, succeeds, write_photos
+from tests.helpers import assert_same, read_rows, succeeds, write_photos
 
 
 def test_the_page_is_whole_and_self_contained(trained):
@@ -14,11 +22,40 @@ def test_the_page_is_whole_and_self_contained(trained):
         "Confusion matrix",
         "Reliability",
         "F1",
+        "false positive rate",
+        "Precision-recall",
     ):
         assert title in page
     assert f"{trained.scores['accuracy']:.1%}" in page
     assert all(link.startswith("data:") for link in re.findall(r'(?:src|href)="(.*?)"', page))
     assert page.count("<figure title=") == round(40 * (1 - trained.scores["accuracy"]))
+
+
+def report_of(network, root, folder):
+    model, evaluator = ClassificationNet(network), ClassificationAcc()
+    dataset = ImageDataset(root, "all", EvalTransform(16))
+    results = evaluate(model, build_data_loader(dataset, 8, 0, training=False), evaluator)
+    found = evaluator.predictions
+    before = {name: value.clone() for name, value in model.state_dict().items()}
+    state = torch.get_rng_state()
+    page = write_report(folder, results | details(found), [], found, dataset, model=model)
+    assert_same(before, dict(model.state_dict()))
+    assert torch.equal(state, torch.get_rng_state()) and network.training
+    assert all(weight.grad is None for weight in model.parameters())
+    return page.read_text()
+
+
+@pytest.mark.parametrize("classes", [3, 12])
+def test_heatmaps_and_curves_where_they_can_be_had(tmp_path, classes):
+    root = write_photos(tmp_path / "data", [f"c{n}" for n in range(classes)], 24 // classes)
+    torch.manual_seed(0)
+    body = [nn.Conv2d(3, 3, 3, padding=1), nn.BatchNorm2d(3), nn.Dropout()]
+    head = [nn.Flatten(), nn.Linear(768, classes)]
+    page = report_of(nn.Sequential(*body, *head), root, tmp_path)
+    assert page.count('class="heatmap"') == 6
+    assert ("Precision-recall" in page, "more classes" in page) == (classes == 3, classes == 12)
+    page = report_of(nn.Sequential(*head), root, tmp_path)  # which has no feature map
+    assert 'class="heatmap"' not in page and page.count("<figure title=") > 6
 
 
 def test_a_wrong_label_tops_the_suspects(run, trained, own_digits):
@@ -37,6 +74,7 @@ def test_a_wrong_label_tops_the_suspects(run, trained, own_digits):
     assert len(suspects) == 40 and suspects[0]["path"] == str(moved)
     page = (run.folder / "report.html").read_text()
     assert re.search(r"<figure title=.*\n.*data:image/jpeg", page)
+    assert 'class="heatmap"' in page
     assert "Learning rate" in page  # the curves of the weights' run
 
 
