@@ -1,13 +1,21 @@
 """Keeping the secrets in a URI out of logs and saved configs."""
 
 import re
+from collections.abc import Iterable
 
-_USER = re.compile(r"(?<=://)\S*@")  # to the last @, since a password may hold / and @ unescaped
-_QUERY = re.compile(
-    r"(?i)((?:[?&;]|%3B)[\w.-]*(?:pass|pwd|token|secret|key|sig)[\w.-]*(?:=|%3D))[^&\s'\"]*"
-)
+# To the last @, since a password may hold a space, / or @ unescaped.
+_USER = re.compile(r"(?<=://)(?:[^\s/:]*:[^/\n]*@)?(?:\S*@)?")
+_SECRET_NAME = r"[\w.-]*(?:pass|pwd|token|secret|key|sig)[\w.-]*"
+_QUERY = re.compile(rf"(?i)((?:[?&;]|%3B){_SECRET_NAME}(?:=|%3D))[^&\s'\"]*")
 
 
-def hide_credentials(text: str) -> str:
-    """Without any URI's user and password, or the values of its secret parameters."""
-    return _QUERY.sub(r"\1", _USER.sub("", text))
+def hide_credentials(text: str, uris: Iterable[str] = ()) -> str:
+    """Without any URI's user and password, or the values of its secret parameters.
+
+    Nor any part of the passwords in `uris`, which an error may quote as a bad port or host.
+    """
+    text = _QUERY.sub(r"\1", _USER.sub("", text))
+    for user in (user for uri in uris for user in _USER.findall(uri)):
+        for part in re.findall(r"\w+", user.partition(":")[2] or user):
+            text = re.sub(rf"(?i)\b{part}\b", "***", text)
+    return text

@@ -26,6 +26,8 @@ _KINDS: dict[str, set[Any]] = {
     "dataloader.train_image_size": {int, list, _NULL},
     "dataloader.intensity_range": {str, list, _NULL},
 }
+# YAML wants a space in `{a:1}`. The group is what stays as it is: quoted text, and a URI.
+_TIGHT_COLON = re.compile(r"""((?<!\w)(?:'[^']*'|"[^"]*")|://[^\s,\]}]*)|(?<=\w):(?=[^\s/])""")
 _INTERPOLATION = re.compile(r"\$\{(oc\.env:[^}]+|\.*\w+(\.\w+)+|\.+\w+)\}")
 
 
@@ -162,9 +164,8 @@ def _parse(text: str, kinds: set[Any]) -> Any:
         text = f"[{text[1:-1]}]"
     if text.startswith(("[", "{")):
         with contextlib.suppress(yaml.YAMLError):
-            return _parse_items(
-                yaml.load(re.sub(r"(?<=\w):(?=[^\s/])", ": ", text), yaml.BaseLoader)
-            )
+            spaced = _TIGHT_COLON.sub(lambda found: found[1] or ": ", text)
+            return _parse_items(yaml.load(spaced, yaml.BaseLoader))
     if re.fullmatch(r"[+-]?(\d[\d_]*\.?\d*|\.\d+)([eE][+-]?\d+)?", text):
         for number in (int, float):
             with contextlib.suppress(ValueError):

@@ -1,6 +1,5 @@
 """The writer for MLflow."""
 
-import contextlib
 import os
 import re
 import time
@@ -77,8 +76,8 @@ class MLflow(Tracker):
         try:
             return self._client.create_experiment(name)
         except MlflowException:
-            with contextlib.suppress(AttributeError):  # unless another job has just made it
-                return self._client.get_experiment_by_name(name).experiment_id
+            if found := self._client.get_experiment_by_name(name):  # another job has just made it
+                return found.experiment_id
             raise
 
     def write(self, rows: list[Row]) -> None:

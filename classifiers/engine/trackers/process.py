@@ -14,7 +14,7 @@ from collections.abc import Callable
 from typing import Any
 
 from classifiers.credentials import hide_credentials
-from classifiers.engine.trackers.tracker import TrackedRun, Tracker
+from classifiers.engine.trackers.tracker import Row, TrackedRun, Tracker
 from classifiers.files import locked
 
 logger = logging.getLogger(__name__)
@@ -107,7 +107,8 @@ def serve() -> None:
     calls = queue.SimpleQueue[Call]()
 
     def tell(kind: str, text: str = "") -> None:
-        line = " ".join(hide_credentials(text).split())[:400]
+        line = " ".join(hide_credentials(text).split())
+        line = f"{line[:200]} ... {line[-100:]}" if len(line) > 300 else line  # the cause is last
         with contextlib.suppress(OSError):  # the job may be gone
             os.write(news, f"{kind} {line}\n".encode(errors="replace"))
 
@@ -129,12 +130,15 @@ def serve() -> None:
             _obey(tracker, calls)
         tell("closed")
     except Exception as error:
-        tell("failed", f"{type(error).__name__}: {error}")
+        variables = (v for k, v in os.environ.items() if k.startswith(tracker.package.upper()))
+        given = [*variables, *(v for v in vars(tracker).values() if isinstance(v, str))]
+        tell("failed", hide_credentials(f"{type(error).__name__}: {error}", given))
+        os._exit(1)  # a client's own clean-up would wait again, or call the run finished
 
 
 def _obey(tracker: Tracker, calls: queue.SimpleQueue[Call]) -> None:
     """Rows that have piled up go together, so a slow server does not fall ever further behind."""
-    method, rows = "", []
+    method, rows = "", list[Row]()
     while method != "close":
         method, arguments = calls.get()
         rows += arguments[0] if method == "write" else []
