@@ -17,8 +17,11 @@ from PIL import Image
 from classifiers.data import ImageDataset
 from classifiers.data.images import Picture
 from classifiers.data.images.picture import DecodedPicture
+from classifiers.data.preprocessing import eval_transform
 from classifiers.deploy.restore import restore
 from classifiers.evaluation.heatmaps import explain, overlay
+from classifiers.modeling import ClassificationNet, build_network
+from classifiers.modeling.providers import provider_named
 from classifiers.sizes import shape_of
 
 SIDE = 224  # of a quarter
@@ -74,22 +77,32 @@ def paired(
     return hits
 
 
+def load(name: str) -> tuple[Any, Any]:
+    """A model and its transform."""
+    if Path(name).is_file():
+        restored = restore(name)
+        return restored.model, restored.transform
+    published = provider_named(name).preprocessing(name, True)
+    model = ClassificationNet(build_network(name, True), published.mean, published.std)
+    return model.eval(), eval_transform(published)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
-    parser.add_argument("checkpoint")
+    parser.add_argument("model", help="a checkpoint, or the name of a pretrained network")
     parser.add_argument("data", help="a dataset, whose validation images are pasted")
     parser.add_argument("--split", default="val")
     parser.add_argument("--images", type=int, default=40)
     parser.add_argument("--seed", type=int, default=0, help="chooses the images")
     parser.add_argument("--overlays", type=Path, help="a folder to save them in")
     args = parser.parse_args()
-    restored, dataset = restore(args.checkpoint), ImageDataset(args.data, args.split)
+    (model, transform), dataset = load(args.model), ImageDataset(args.data, args.split)
     chosen = random.Random(args.seed).sample(range(len(dataset)), min(args.images, len(dataset)))
     photos = [Image.fromarray(dataset.open(index).upright()) for index in chosen]
     if args.overlays:
         args.overlays.mkdir(parents=True, exist_ok=True)
     for trial in (alone, paired):
-        hits = trial(restored.model, restored.transform, photos, args.overlays)
+        hits = trial(model, transform, photos, args.overlays)
         print(f"{trial.__name__}: {sum(hits)} of {len(hits)} peaks are on the photo", flush=True)
 
 
