@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 from classifiers.api.guest import as_guest
 from classifiers.errors import require
-from classifiers.logs import log_to_console
 from classifiers.outputs import Place, claim
 from classifiers.sizes import Size, in_words
 
@@ -85,6 +84,7 @@ def export_checkpoint(
     from classifiers.deploy.int8 import export_int8
     from classifiers.deploy.labelled import open_splits
     from classifiers.deploy.restore import restore
+    from classifiers.logs import log_to_console
 
     restored, report = restore(checkpoint, config_file, overrides, ema), None
     if path.suffix == _WEIGHTS:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 from classifiers.api.exporting import MAX_LOSS, export_checkpoint
 from classifiers.cli import add_checkpoint_arguments, add_dataset_keys
@@ -28,11 +29,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    keys = {}
+    keys: dict[str, Any] = {}
     if args.keys:  # otherwise a refusal does not wait for torch
         from classifiers.data.bare_keys import parse_keys
 
         keys = parse_keys(args.keys)
-    given = args.checkpoint, args.output, args.config_file, args.overrides
-    flags = {name: getattr(args, name) for name in ("ema", "overwrite", "int8", "max_loss")}
-    print(export_checkpoint(*given, **flags, **keys))
+    names = ("config_file", "overrides", "ema", "overwrite", "int8", "max_loss")
+    keys |= {name: getattr(args, name) for name in names}
+    print(export_checkpoint(args.checkpoint, args.output, **keys))

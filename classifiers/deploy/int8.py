@@ -147,7 +147,8 @@ def _nodes_to_quantize(graph: Any) -> list[str]:
     """The layers with weights, and what lies between convolutions. A transformer's attention,
     norms and residual stream have outliers that 8 bits do not hold."""
     constants = {tensor.name for tensor in graph.initializer}
-    names, in_8_bits = [], set()
+    names: list[str] = []
+    in_8_bits: set[str] = set()
     for node in graph.node:
         has_weights = len(node.input) > 1 and node.input[1] in constants
         follows = in_8_bits.issuperset(node.input[:1] if node.op_type == "Clip" else node.input)

@@ -29,7 +29,7 @@ def find_start(store: CheckpointStore, config: str, seed: int | None) -> Checkpo
     if not (saved := latest_checkpoint(store)):
         logger.info(f"There is no checkpoint in {store.folder} yet: starting from the beginning")
         return None
-    if not (run := saved.run):
+    if not ((run := saved.run) and saved.progress):
         why = (
             "holds only weights and their card" if saved.card else "was written by another trainer"
         )

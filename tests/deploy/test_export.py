@@ -73,7 +73,10 @@ def test_the_manuals_pixels_are_ours_for_a_large_image(
 ):
     monkeypatch.chdir(exported)
     (exif := Image.Exif())[274] = orientation
-    photo(403, 301).save("photo.jpg", form, exif=exif, subsampling=subsampling)
+    image = photo(403, 301)
+    if form == "PNG":
+        image.putalpha(photo(403, 301, seed=1).convert("L"))
+    image.save("photo.jpg", form, exif=exif, subsampling=subsampling)
     exec(python_in("exporting.md"), theirs := {})
     picture, ours = open_picture((exported / "photo.jpg").read_bytes()), np.empty((3, 32, 32), "u1")
     EvalTransform(32, theirs["meta"]["interpolation"], crop_ratio=1).draw(picture, 0, ours)
