@@ -5,7 +5,9 @@ import shutil
 import signal
 import statistics
 
+import numpy as np
 import pytest
+from sklearn import metrics
 from torch import nn
 
 from classifiers import Predictor
@@ -45,7 +47,7 @@ def test_each_image_is_scored_by_the_final_weights_of_its_own_fold(run, own_digi
     broken.write_bytes(b"?")
     fixes = write(own_digits.parent / "fixes.csv", f"path,label\n{relabelled},8\n{dropped},\n")
     more = "model.model.options.width=8", "train.eval_period=1", f"{DATASET}.corrections={fixes}"
-    cross_validate(run, *more, "train.seed=null")
+    cross_validate(run, *more, "train.seed=null", "dataloader.evaluator.probabilities=true")
 
     rows = {row["path"]: row for row in run.predictions}
     assert set(rows) == set(map(str, set(own_digits.glob("train/*/*")) - {broken, dropped}))
@@ -63,6 +65,11 @@ def test_each_image_is_scored_by_the_final_weights_of_its_own_fold(run, own_digi
     assert found["mean"]["accuracy"] == pytest.approx(statistics.mean(shares))
     assert found["std"]["accuracy"] == pytest.approx(statistics.stdev(shares))
     assert list(found["pooled"]["unreadable"]) == [str(broken)]
+    lines = read_rows(run.folder / "probabilities.csv")
+    assert [line["path"] for line in lines] == list(rows)
+    table = np.array([list(line.values())[1:] for line in lines], float)
+    expected = metrics.roc_auc_score(table[:, 0], table[:, 1:], multi_class="ovr")
+    assert found["pooled"]["roc_auc"] == pytest.approx(expected, abs=1e-3)
 
     suspects = read_rows(run.folder / "suspects.csv")
     everything = [*rows, *map(str, own_digits.glob("val/*/*"))]
