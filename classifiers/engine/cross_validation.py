@@ -93,7 +93,7 @@ def run_folds(
                 parts.append(own)
                 others += rest
         found = pool_and_rank(parts)
-        if seen := np.count_nonzero(found.trained_on):
+        if seen := np.count_nonzero(found.trained_on):  # type: ignore[arg-type]
             logger.warning(f"{initial} was trained on {seen:,} of the images: scores are too good.")
         notes = {"seed": plan.cfg.train.seed, "root": plan.whole.root}
         return on_main(lambda: write_results(plan.folder.path, found, parts, others, notes))

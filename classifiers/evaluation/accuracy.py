@@ -66,7 +66,8 @@ class ClassificationAcc(DatasetEvaluator):
         self._waiting: list[tuple[torch.Tensor, torch.Tensor]] = []  # logits and labels
         self._num_waiting = 0
         # A record an image, in one buffer: many small arrays would pin the heap between them.
-        self._kept, self._record = bytearray(), np.dtype(bool)
+        self._kept = bytearray()
+        self._record: Any = None
         self._odds = Odds(math.inf if self.probabilities else self.scratch_gb)
         self._indices: list[int] = []
         self._unreadable: dict[str, str] = {}
@@ -105,7 +106,7 @@ class ClassificationAcc(DatasetEvaluator):
             self.classes or classes_of(self._dataset),
         )
         own = [np.frombuffer(self._kept, self._record)] if self._kept else []
-        parts = gather_all((own, self._indices, paths, self._unreadable, task))
+        parts: list[Any] = gather_all((own, self._indices, paths, self._unreadable, task))
         unreadable = dict(sorted(item for part in parts for item in part[3].items()))
         why = f" {len(unreadable)} are unreadable: {some_of(unreadable, 3)}." if unreadable else ""
         require(any(part[0] for part in parts), f"There are no images to score.{why}")
@@ -122,9 +123,8 @@ class ClassificationAcc(DatasetEvaluator):
         fields |= dict(indices=np.asarray(indices)[order], paths=[paths[row] for row in order])
         fields |= dict(classes=classes or (), unreadable=unreadable)
         task = next(part[4] for part in parts if part[0])  # a rank may have seen no image
-        self.predictions = RESULTS[task](
-            **fields, rankings=rank_images([self._odds], count), odds=[self._odds]
-        )
+        fields |= dict(rankings=rank_images([self._odds], count), odds=[self._odds])
+        self.predictions = RESULTS[task](**fields)
         if self.probabilities and are_whole([self._odds], "probabilities.csv"):
             whole = collect(self._odds)
             if are_whole([whole], "probabilities.csv") and comm.is_main_process():
