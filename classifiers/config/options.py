@@ -77,6 +77,7 @@ class TrainOptions:
     fit_head: bool | None = False
     score_start: bool | None = False
     trackers: list | str | None = field(default_factory=list)
+    store_known_images: bool = True
 
 
 def default_train() -> DictConfig:

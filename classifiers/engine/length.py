@@ -29,6 +29,11 @@ class Length:
     def epochs(self) -> float | None:
         return self.epochs_at(self.max_iter)
 
+    @property
+    def trains(self) -> bool:
+        """Rather than only score its start."""
+        return self.max_iter > 1 or not self.scores_start
+
     def epochs_at(self, steps: int) -> float | None:
         return steps * self.batch / self.samples if self.samples else None
 

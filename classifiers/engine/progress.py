@@ -29,6 +29,7 @@ class ProgressWriter(EventWriter):
             bar_format="{desc} |{bar}| {remaining} left{postfix}",
             dynamic_ncols=True,
             smoothing=0.05,
+            disable=not length.trains,
         )
 
     def _epoch(self, steps: int) -> str:
@@ -49,7 +50,8 @@ class ProgressWriter(EventWriter):
         steps = storage.iter + 1
         parts = [self._epoch(steps), f"iter {steps}/{self.length.max_iter}", *figures]
         line = "  ".join([*filter(None, parts), f"lr {latest['lr']:.3g}", f"{left} left"])
-        logger.log(logging.INFO if self._bar.disable else logging.DEBUG, line)
+        is_shown = self._bar.disable and self.length.trains
+        logger.log(logging.INFO if is_shown else logging.DEBUG, line)
 
     def close(self) -> None:
         self._bar.close()

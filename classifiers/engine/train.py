@@ -79,6 +79,7 @@ def do_train(job: Job, should_resume: bool = False, overwrite: bool = False) -> 
         ranking = cfg.train.best_metric, options.patience, options.lower_is_better
         evaluation = hooks.Evaluation(tester, checkpoints, eval_period, *ranking)
     tracking = hooks.Tracking(trackers, folder.path, cfg, is_new=not saved)
+    known = hooks.StoreKnownImages(checkpoints, card, test, job.test_precision, job.stop.received)
     trainer.register_hooks(
         [
             None if saved else hooks.Begin(folder, job.config_text),
@@ -86,6 +87,7 @@ def do_train(job: Job, should_resume: bool = False, overwrite: bool = False) -> 
             hooks.LearningRate(build_schedule(cfg.get("lr_multiplier")), length.scores_start),
             hooks.Averaging(average, options.ema.period) if average else None,
             evaluation,
+            known if options.store_known_images else None,
             *build(cfg.train.hooks),
             hooks.Logging(folder.path, length, options.log_period, eval_period),
             hooks.Advice(folder, tester),
@@ -181,7 +183,7 @@ def _log_plan(run: Resolved, model: nn.Module) -> None:
     logger.info(f"Model:      {name}, {sum(p.numel() for p in model.parameters()):,} parameters")
     train, length = run.train, run.length
     plan = [f"{length.max_iter:,} iterations"]
-    if length.max_iter == 1 and length.scores_start:
+    if not length.trains:
         plan = ["one iteration, which changes no weight"]
     elif length.epochs:
         plan[0] += f" ({length.epochs:.3g} epochs)"

@@ -33,14 +33,14 @@ def linear_head(model: nn.Module) -> list[Any]:
     images = torch.randint(256, (1, 3, *shape), generator=generator, dtype=torch.uint8)
     try:
         with trial(model, training=False):
-            expected, found = model((images, None)), _apply(layers, model.features(images))
+            expected, found = model((images, None)), apply_head(layers, model.features(images))
             is_same = (found - expected).abs().max() <= 1e-2 * expected.abs().max()
     except (RuntimeError, ValueError):  # of a network whose head takes something else
         return []
     return layers if is_same else []
 
 
-def _apply(layers: list[Any], features: torch.Tensor) -> torch.Tensor:
+def apply_head(layers: list[Any], features: torch.Tensor) -> torch.Tensor:
     outputs = [nn.functional.linear(features, n.weight.flatten(1), n.bias) for n in layers]
     return torch.stack(outputs).mean(0)
 
@@ -60,7 +60,7 @@ class Cached(nn.Module):
         self.training = model.training  # which evaluation gives back to `model` afterwards
 
     def forward(self, inputs: Any) -> torch.Tensor:
-        return _apply(self.head, self.features(inputs[0]).to(self.model.device))
+        return apply_head(self.head, self.features(inputs[0]).to(self.model.device))
 
     def features(self, images: torch.Tensor) -> torch.Tensor:
         """In float32, on the host."""

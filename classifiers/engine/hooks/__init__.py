@@ -2,6 +2,7 @@
 
 from classifiers.engine.hooks.advice import Advice
 from classifiers.engine.hooks.evaluation import Evaluation, Report
+from classifiers.engine.hooks.known import StoreKnownImages
 from classifiers.engine.hooks.saving import Begin, Checkpoints, StopOnSignal
 from classifiers.engine.hooks.tracking import Tracking, build_trackers
 from classifiers.engine.hooks.weights import Averaging, LearningRate
@@ -17,6 +18,7 @@ __all__ = [
     "Logging",
     "Report",
     "StopOnSignal",
+    "StoreKnownImages",
     "Tracking",
     "build_trackers",
 ]

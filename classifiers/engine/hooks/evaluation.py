@@ -58,7 +58,8 @@ class Evaluation(Hook):
 
     def before_train(self) -> None:
         best = "lowest" if self.lower_is_better else "highest"
-        logger.info(f"Best model: the one with the {best} {self.metric}")
+        if self.checkpoints.length.trains:
+            logger.info(f"Best model: the one with the {best} {self.metric}")
 
     def after_step(self) -> None:
         trainer, average = self.trainer, self.checkpoints.average
@@ -109,7 +110,7 @@ class Evaluation(Hook):
                 f"Stopping early: {self.since_best} evaluations without a better {self.metric}"
             )
             self.trainer.max_iter = self.trainer.iter + 1
-        if self.trainer.is_last and self.best is not None:
+        if self.trainer.is_last and self.best is not None and self.checkpoints.length.trains:
             where = f"iteration {self.best_iteration}, in model_best.pth"
             logger.info(f"The best {self.metric} was {self.best:.4f} ({where})")
 
