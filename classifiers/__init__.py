@@ -8,6 +8,7 @@ from classifiers.errors import UserError
 from classifiers.interrupts import sparing_imports
 
 if TYPE_CHECKING:
+    from classifiers.api.calibrating import calibrate
     from classifiers.api.checking import check
     from classifiers.api.exporting import export
     from classifiers.api.fitting import fit
@@ -26,6 +27,7 @@ __all__ = [
     "Run",
     "UserError",
     "build_data_loader",
+    "calibrate",
     "check",
     "evaluate",
     "export",
@@ -41,6 +43,7 @@ _HOMES = {
     "Predictor": "deploy",
     "Run": "api.result",
     "build_data_loader": "data",
+    "calibrate": "api.calibrating",
     "check": "api.checking",
     "evaluate": "evaluation",
     "export": "api.exporting",

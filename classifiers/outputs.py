@@ -28,6 +28,7 @@ _PAGE = rb"<!doctype html>\n.{0,300}Content-Security-Policy.{0,200}<title>%s</ti
 _SIGNATURES = {
     "benchmark-loader": rb'(?!.*"share_of_ceiling")\{\n "native": \{\n  "images_per_second"',
     "benchmark-train": rb'\{\n "native": \{\n  "images_per_second".*"share_of_ceiling"',
+    "calibrated checkpoint": rb"PK\x03\x04.{0,200}data\.pkl.{0,200}format_version.{0,20}calibrated",
     "check findings": rb'\{\n "root": [^\n]*\n "num_images": .*\n "exact_duplicates": ',
     "check page": _PAGE % b"Dataset check",
     "checkpoint": rb"PK\x03\x04.{0,200}data\.pkl.{0,200}format_version",
@@ -53,7 +54,7 @@ _SIGNATURES = {
     rb'|\[\n \{\n  "prediction": [^\n]*\n  "confidence": '
     rb"|(?:[^\n]+  [^\n]* \d+\.\d%\n)++\Z",
     "preview": _PAGE % b"What the network sees",
-    "probabilities": rb"path,label,(?!prediction,)[^\r]*\r\n[^\r]*,[01]\.\d{6}\r\n",
+    "probabilities": rb'path,label,"?probability_',
     "report": _PAGE % b"Evaluation report",
     "scored images": rb"path,label,prediction,confidence\r\n",
     "shard": rb"\d{9}\.(cls\0|json).{251}classifiers\0",

@@ -23,6 +23,8 @@ _VARIABLES = re.compile(r"TORCH|TRITON|KMP_|OPENCV_|TF_|CUDA_MODULE")
 _ARGUMENTS = {
     "--resume": "resume=True",
     "--overwrite": "overwrite=True",
+    "--aim": "aim=",
+    "--class": "classes=",
     "--ema": "ema=True",
     "--config-file (config_file= in Python)": "config_file=",
     "--config-file": "config_file=",

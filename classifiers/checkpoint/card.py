@@ -87,6 +87,7 @@ class ModelCard:
         network: None for a network or a model class that only its config can build.
         custom_transform: evaluation had a transform that only its config can build.
             `preprocessing` then holds the values of the config's keys.
+        is_ema: the file holds only one set of weights, which were a run's EMA weights.
     """
 
     class_names: tuple[str, ...] | None
@@ -95,6 +96,7 @@ class ModelCard:
     custom_transform: bool = False
     task: str = SINGLE_LABEL
     calibration: Calibration | None = None
+    is_ema: bool = False
 
     @property
     def format_version(self) -> int:
@@ -124,6 +126,7 @@ class ModelCard:
             "preprocessing": None,
             where: to_mapping(self.preprocessing),
             **({"calibration": vars(self.calibration)} if self.calibration else {}),
+            **({"is_ema": True} if self.is_ema else {}),
         }
 
     @classmethod
@@ -144,6 +147,7 @@ class ModelCard:
             custom_transform=not standard,
             task=content.get("task", SINGLE_LABEL),
             calibration=from_mapping(Calibration, fitted) if fitted else None,
+            is_ema=content.get("is_ema", False),
         )
 
 

@@ -121,7 +121,7 @@ class Checkpoint:
         run = progress = None
         if "dataset" in content:
             run = RunRecord.from_dict(content)
-            # People drop the trainer's state from a checkpoint, to make it smaller.
+        if "iteration" in content:  # people drop the trainer's state, to make a file smaller
             progress = from_mapping(Progress, {"trainer": {}, **content})
         card, weights = ModelCard.from_dict(content), (content["model"], content.get("ema"))
         known = (KnownImages.from_dict(content.get(key)) for key in ("known", "ema_known"))

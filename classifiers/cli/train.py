@@ -9,6 +9,7 @@ import sys
 from typing import TYPE_CHECKING
 
 from classifiers.cli import add_overwrite_argument, positive
+from classifiers.credentials import hide_credentials
 from classifiers.errors import Stopped, require
 
 if TYPE_CHECKING:
@@ -84,7 +85,8 @@ def _how_to_go_on(args: argparse.Namespace, number: int, saved: str) -> str:
     stopped = f"Stopped by a signal ({signal.Signals(number).name})"
     if not saved:
         return f"{stopped}. Run the same command to evaluate again."
-    kept = [word for word in args.argv[1:] if word not in ("--overwrite", "--resume")]
+    words = (word for word in args.argv[1:] if word not in ("--overwrite", "--resume"))
+    kept = map(hide_credentials, words)
     program = typed_program()
     command = f":\n  {shlex.join([*program, *kept, '--resume'])}" if program else "."
     return f"{stopped} and saved {saved}. To resume, add --resume{command}"

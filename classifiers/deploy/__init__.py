@@ -1,5 +1,6 @@
 """Using a checkpoint: predicting and exporting."""
 
-from classifiers.deploy.predictor import MultiLabelPrediction, Prediction, Predictor
+from classifiers.deploy.predictor import Predictor
+from classifiers.deploy.results import Prediction, ThresholdedPrediction
 
-__all__ = ["MultiLabelPrediction", "Prediction", "Predictor"]
+__all__ = ["Prediction", "Predictor", "ThresholdedPrediction"]

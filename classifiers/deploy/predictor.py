@@ -1,58 +1,26 @@
 """`Predictor`: class names and probabilities for new images."""
 
 import os
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 import torch
 from omegaconf import DictConfig
 
-from classifiers.checkpoint.card import LABEL_SEPARATOR, SINGLE_LABEL
 from classifiers.config.overrides import Overrides
 from classifiers.data import build_data_loader
 from classifiers.data.sampler import evaluation_steps
 from classifiers.data.sources.files import LooseImages
 from classifiers.deploy.restore import restore
+from classifiers.deploy.results import Prediction, ThresholdedPrediction
 from classifiers.device import select_device
-from classifiers.errors import UnreadableImage, require
+from classifiers.errors import UnreadableImage, require, suggestion
+from classifiers.evaluation.features import apply_head, linear_head
+from classifiers.evaluation.flipping import FlipAveraged
+from classifiers.evaluation.heatmaps import explain
 from classifiers.modeling.tasks import task_named
 from classifiers.modeling.tuning import uses_channels_last
-
-
-@dataclass
-class Prediction:
-    """The likeliest classes of one image, best first; or none, and an `error`."""
-
-    path: str
-    classes: list[str] = field(default_factory=list)
-    probabilities: list[float] = field(default_factory=list)
-    error: str | None = None
-
-    @property
-    def prediction(self) -> str | None:
-        return self.classes[0] if self.classes else None
-
-    @property
-    def confidence(self) -> float | None:
-        return self.probabilities[0] if self.probabilities else None
-
-
-@dataclass
-class MultiLabelPrediction(Prediction):
-    """`labels` are the classes that the image has, which may be none. All are among `classes`."""
-
-    labels: list[str] = field(default_factory=list)
-    least_confidence: float | None = None  # among the yeses and the noes
-
-    @property
-    def prediction(self) -> str:
-        return LABEL_SEPARATOR.join(self.labels)
-
-    @property
-    def confidence(self) -> float | None:
-        return self.least_confidence
 
 
 class Predictor:
@@ -61,11 +29,13 @@ class Predictor:
     Args:
         config_file, overrides: needed only for a network that has no name, or a custom transform.
         ema: use the EMA weights instead of the live ones.
+        reject_unknown: say in each result's `unknown` whether it is unlike the training images.
+        flip_averaging: average over each image and its mirror image.
 
     Attributes:
         classes: the class names, in the order of the logits.
         weights: `live` or `ema`.
-        task: `single_label`, or `multi_label` if it gives `MultiLabelPrediction`s.
+        task: `single_label`, or `multi_label` for several labels an image.
     """
 
     def __init__(
@@ -78,6 +48,8 @@ class Predictor:
         device: str = "auto",
         batch_size: int = 64,
         num_workers: int | None = None,
+        reject_unknown: bool = False,
+        flip_averaging: bool = False,
     ) -> None:
         self.device = select_device(str(device))
         self.restored = restore(checkpoint, config_file, overrides, ema)
@@ -87,6 +59,16 @@ class Predictor:
         self.task = self.restored.card.task
         self._task = task_named(self.task)
         self.batch_size, self.num_workers = batch_size, num_workers
+        require(
+            self.restored.known or not reject_unknown,
+            f"{checkpoint} holds no features of its training images, which rejecting unknown "
+            "images needs. A run puts them into model_final.pth and model_best.pth as it finishes, "
+            "unless train.store_known_images is off. Finish the run with --resume, or train again.",
+        )
+        self._known = self.restored.known if reject_unknown else None
+        self._flipped = FlipAveraged(self.model) if flip_averaging else None
+        # With it, one pass gives both the features and the logits.
+        self._head = linear_head(self.model) if self._known and not flip_averaging else []
 
     def predict(self, inputs: Any, top_k: int = 5) -> list[Prediction]:
         """One `Prediction` an image, in order.
@@ -108,20 +90,42 @@ class Predictor:
         images, rows = LooseImages(inputs), []
         for batch in self._batches(images):
             for index, why in sorted(batch.unreadable.items()):
-                raise UnreadableImage(
-                    f"Image {index} ({images.path(index)}) cannot be read: {why}. Mend it or "
-                    "leave it out; `predict` names all such images."
-                )
+                raise _unreadable(images, index, why)
             with torch.no_grad():
                 rows.append(self.model.features(batch[0]).float().cpu())  # type: ignore[operator]
         return torch.cat(rows).numpy() if rows else np.empty((0, 0), np.float32)
 
+    def explain(self, image: Any, target: str | None = None) -> np.ndarray:
+        """Where one image speaks for a class, by default the likeliest: a float32 array of the
+        upright image's height and width, from 0 to 1."""
+        images = self._prepared(LooseImages(image))
+        require(len(images) == 1, f"explain takes one image, not {len(images)}.")
+        try:
+            picture = images.open(0)
+            return explain(self.model, picture, self.restored.transform, self.number_of(target))
+        except OSError as error:
+            raise _unreadable(images, 0, str(error)) from None
+
+    def number_of(self, name: str | None) -> int | None:
+        """A class's place among the logits."""
+        if name is None or (not self.classes and name.isdecimal()):
+            return name if name is None else int(name)
+        require(
+            name in self.classes,
+            f"The model has no class {name!r}.{suggestion(name, self.classes)}",
+        )
+        return self.classes.index(name)
+
+    def _prepared(self, images: LooseImages) -> LooseImages:
+        images.transform = self.restored.transform
+        images.intensity_range = self.restored.intensity_range
+        return images
+
     def _batches(self, images: LooseImages) -> Iterator[Any]:
         if not len(images):
             return
-        images.transform = self.restored.transform
-        images.intensity_range = self.restored.intensity_range
-        loader = build_data_loader(images, self.batch_size, self.num_workers, training=False)
+        workers = self.num_workers
+        loader = build_data_loader(self._prepared(images), self.batch_size, workers, training=False)
         loader.device = self.device
         # All of the steps, even inside a distributed job.
         yield from loader.load(evaluation_steps(len(images), self.batch_size))
@@ -131,30 +135,44 @@ class Predictor:
         for batch in self._batches(images):
             done = {n: Prediction(images.path(n), error=why) for n, why in batch.unreadable.items()}
             if batch.indices:
-                with torch.no_grad():
-                    probabilities = self._task.probabilities(self.restored.logits(batch))
-                paths = list(map(images.path, batch.indices))
-                done |= zip(batch.indices, self._predictions(paths, probabilities.cpu(), top_k))
+                paths = map(images.path, batch.indices)
+                done |= zip(batch.indices, self._predictions(paths, batch, top_k))
             yield from (done[index] for index in sorted(done))
 
-    def _predictions(
-        self, paths: list[str], probabilities: torch.Tensor, top_k: int
-    ) -> Iterator[Prediction]:
+    @torch.no_grad()
+    def _run(self, batch: Any) -> tuple[torch.Tensor, list[bool | None]]:
+        """The probabilities, and whether each image is unknown."""
+        model: Any = self.model
+        features = model.features(batch[0]) if self._known else None
+        if features is not None and self._head:
+            outputs = apply_head(self._head, features)
+        else:
+            outputs = (self._flipped or model)(batch)
+        probabilities = self._task.probabilities(self.restored.calibrated(outputs)).cpu()
+        if self._known and features is not None:
+            return probabilities, self._known.is_unknown(features).tolist()
+        return probabilities, [None] * len(probabilities)
+
+    def _predictions(self, paths: Iterable[str], batch: Any, top_k: int) -> Iterator[Prediction]:
+        (probabilities, unknown), name = self._run(batch), self.restored.name
+        thresholds = self.restored.thresholds
         best = probabilities.sort(descending=True, stable=True)  # ties go as argmax's do
-        decisions, confidences = (
-            self._task.decisions(probabilities),
-            self._task.confidence(probabilities),
-        )
-        for path, order, values, mask, confidence in zip(
-            paths, best.indices, best.values, decisions, confidences
-        ):
-            labels = list(map(self.restored.name, mask.nonzero()[:, 0].tolist()))
-            count = max(top_k, len(labels))
-            likeliest = (
-                list(map(self.restored.name, order[:count].tolist())),
-                values[:count].tolist(),
-            )
-            if self.task == SINGLE_LABEL:
-                yield Prediction(path, *likeliest)
+        decisions = self.restored.decisions(probabilities)
+        confidences = self._task.confidence(probabilities, thresholds).tolist()
+        for row, (path, order, values) in enumerate(zip(paths, best.indices, best.values)):
+            shown = decisions[row, order] | (torch.arange(len(order)) < top_k)
+            likeliest = list(map(name, order[shown].tolist())), values[shown].tolist()
+            if self._task.is_exclusive and not thresholds:
+                yield Prediction(path, *likeliest, None, unknown[row])
             else:
-                yield MultiLabelPrediction(path, *likeliest, None, labels, float(confidence))
+                labels = list(map(name, decisions[row].nonzero()[:, 0].tolist()))
+                yield ThresholdedPrediction(
+                    path, *likeliest, None, unknown[row], labels, confidences[row]
+                )
+
+
+def _unreadable(images: LooseImages, index: int, why: str) -> UnreadableImage:
+    return UnreadableImage(
+        f"Image {index} ({images.path(index)}) cannot be read: {why}. Mend it or leave it out; "
+        "`predict` names all such images."
+    )

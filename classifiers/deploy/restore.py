@@ -1,5 +1,6 @@
 """From a checkpoint back to a model, its class names and its preprocessing."""
 
+import dataclasses
 import os
 from dataclasses import dataclass
 from typing import Any
@@ -34,8 +35,11 @@ class Restored:
     known: KnownImages | None = None
 
     def logits(self, batch: Any) -> torch.Tensor:
-        """Calibrated. A network may have more outputs than classes: those stand for nothing."""
-        logits, fitted = self.model(batch)[:, : len(self.classes) or None], self.card.calibration
+        return self.calibrated(self.model(batch))
+
+    def calibrated(self, outputs: torch.Tensor) -> torch.Tensor:
+        """A network may have more outputs than there are classes. Those stand for nothing."""
+        logits, fitted = outputs[:, : len(self.classes) or None], self.card.calibration
         return logits / fitted.temperature if fitted else logits
 
     @property
@@ -68,7 +72,9 @@ def restore(
             f"{checkpoint} holds only weights, with no class names or preprocessing. "
             "Give a checkpoint that `classifiers train` wrote."
         )
-    require(saved.ema or not ema, f"{checkpoint} has no EMA weights: train.ema.enabled was off.")
+    ema = ema and not card.is_ema
+    why = "train.ema.enabled was off" if saved.progress else "it was made from the live ones"
+    require(saved.ema or not ema, f"{checkpoint} has no EMA weights: {why}.")
     is_custom = card.custom_transform or not card.network
     require(
         config_file or not is_custom,
@@ -95,7 +101,8 @@ def restore(
         transform = preprocessing.eval_transform(card.preprocessing)
     config = None if card.network else _for_prediction(cfg.model, card)
     model = build_model(card, saved, config, ema=ema, resample=False).eval()
-    classes, which = list(card.class_names or ()), "ema" if ema else "live"
+    card = dataclasses.replace(card, is_ema=ema or card.is_ema)
+    classes, which = list(card.class_names or ()), "ema" if card.is_ema else "live"
     known = saved.ema_known if ema else saved.known
     return Restored(
         model, classes, transform, which, bool(saved.ema), card, saved.run, as_range(stated), known

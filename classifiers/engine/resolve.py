@@ -138,7 +138,8 @@ def resolve_evaluation(
     stated_task = cfg.model.get("task") if calls(cfg.model, ClassificationNet) else None
     task = _task(weights.card.task if weights and weights.card else stated_task, test)
     known, is_custom = preprocessing.read_geometry(cfg.dataloader, size, inherited, None, test)
-    card = ModelCard(tuple(classes or ()) or None, None, known, is_custom, task)
+    fitted = weights.card.calibration if weights and weights.card else None
+    card = ModelCard(tuple(classes or ()) or None, None, known, is_custom, task, fitted)
     card = _resolve_model(cfg, card, outputs, weights, inherited, None, test)
     if changes := preprocessing.differences(card.preprocessing, inherited):
         logger.warning(f"The preprocessing is not that of the weights: {'; '.join(changes)}.")

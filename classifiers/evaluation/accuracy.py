@@ -10,7 +10,7 @@ import torch
 from detectron2.evaluation import DatasetEvaluator
 from detectron2.utils import comm
 
-from classifiers.checkpoint.card import MULTI_LABEL, SINGLE_LABEL
+from classifiers.checkpoint.card import MULTI_LABEL, SINGLE_LABEL, Calibration
 from classifiers.data.batch import path_of
 from classifiers.data.labels import classes_of, task_of
 from classifiers.device.distributed import gather_all
@@ -40,6 +40,7 @@ class ClassificationAcc(DatasetEvaluator):
     """
 
     probabilities, flip_averaging, scratch_gb = False, False, 8.0  # for a subclass's own __init__
+    calibration = Calibration()  # a run sets that of its card
 
     def __init__(
         self,
@@ -91,7 +92,8 @@ class ClassificationAcc(DatasetEvaluator):
     def _measure(self) -> None:
         logits, labels = (torch.cat(column).cpu() for column in zip(*self._waiting))
         self._waiting, self._num_waiting = [], 0
-        kept, odds, truth = RESULTS[self.task or task_of(self._dataset)].measure(logits, labels)
+        results, fitted = RESULTS[self.task or task_of(self._dataset)], self.calibration
+        kept, odds, truth = results.measure(logits / fitted.temperature, labels, fitted.thresholds)
         columns = {name: column.numpy() for name, column in kept.items()}
         self._record = np.dtype([(name, c.dtype, c.shape[1:]) for name, c in columns.items()])
         self._kept += np.rec.fromarrays(list(columns.values()), self._record).data

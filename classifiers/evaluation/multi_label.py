@@ -13,7 +13,7 @@ from classifiers.evaluation import metrics
 from classifiers.evaluation.odds import Odds
 from classifiers.evaluation.predictions import Measured, Scored
 from classifiers.evaluation.ranking import Ranking
-from classifiers.modeling.tasks import MultiLabel
+from classifiers.modeling.tasks import MultiLabel, Thresholds
 
 
 @dataclass
@@ -47,15 +47,15 @@ class MultiLabelPredictions(Scored):
     SHARE_CORRECT = "exact_match"
 
     @staticmethod
-    def measure(logits: torch.Tensor, labels: torch.Tensor) -> Measured:
+    def measure(logits: torch.Tensor, labels: torch.Tensor, thresholds: Thresholds) -> Measured:
         targets = (task := MultiLabel()).targets(labels, logits)
         truth, probabilities = targets == 1, task.probabilities(logits)
         require((truth | (targets == 0)).all(), "To be scored, each label must be 0 or 1.")
         finite = probabilities.nan_to_num()
         kept = {
             "labels": truth,
-            "predicted": task.decisions(probabilities),
-            "confidence": task.confidence(probabilities).nan_to_num(),
+            "predicted": task.decisions(probabilities, thresholds),
+            "confidence": task.confidence(probabilities, thresholds).nan_to_num(),
             "losses": task.losses(logits, targets),
             "label_probability": torch.where(truth, finite, 1 - finite).amin(1),
             "is_broken": logits.isnan().any(1),

@@ -15,6 +15,9 @@ from classifiers.evaluation import metrics
 from classifiers.evaluation.odds import Odds, softmax_odds
 from classifiers.evaluation.ranking import Ranking
 from classifiers.files import atomic_write, write_csv
+from classifiers.modeling.tasks import SingleLabel, Thresholds
+
+BROKEN, NO_CLASS = -1, -2  # predicted where the logits are not finite, or reach no threshold
 
 
 class Measured(NamedTuple):
@@ -46,7 +49,7 @@ class Scored:
     odds_of: Callable[[int], np.ndarray] | None  # by row; on rank 0, if they were asked for
 
     @staticmethod
-    def measure(logits: torch.Tensor, labels: torch.Tensor) -> Measured:
+    def measure(logits: torch.Tensor, labels: torch.Tensor, thresholds: Thresholds) -> Measured:
         """All that is decided about some images, from float32 logits on the host."""
         raise NotImplementedError
 
@@ -67,11 +70,11 @@ class Scored:
 
     def mistaken_class(self, row: int) -> int:
         """The class that a wrong answer is most about."""
-        return int(self.predicted[row])
+        return int((self.predicted if self.predicted[row] >= 0 else self.labels)[row])
 
     def cell(self, label: Any) -> str:
         """One image's label or prediction, as text."""
-        return self.name(label)
+        return "" if label == NO_CLASS else self.name(label)
 
     def calibration_bins(self) -> np.ndarray:
         """`metrics.bin_sums` of all images together."""
@@ -85,6 +88,8 @@ class Scored:
         return len(self.labels)
 
     def name(self, label: int) -> str:
+        if label == NO_CLASS:
+            return "no class"
         return self.classes[label] if 0 <= label < len(self.classes) else str(label)
 
     def _totals(self) -> dict[str, float]:
@@ -107,7 +112,7 @@ class Scored:
 
     def write_probabilities(self, path: Path) -> None:
         odds_of: Any = self.odds_of
-        header = ["path", "label", *map(self.name, range(len(odds_of(0))))]
+        header = ["path", "label", *(f"probability_{self.name(n)}" for n in range(len(odds_of(0))))]
         rows = (
             (*self.row(n)[:2], *map("{:.6f}".format, expit(odds_of(n).astype(float)).tolist()))
             for n in range(len(self))
@@ -123,7 +128,7 @@ class Predictions(Scored):
     indices: np.ndarray
     paths: list[str]
     labels: np.ndarray
-    predicted: np.ndarray  # -1 where the logits were not finite
+    predicted: np.ndarray  # a class, `BROKEN` or `NO_CLASS`
     confidence: np.ndarray
     losses: np.ndarray
     in_top5: np.ndarray
@@ -146,7 +151,7 @@ class Predictions(Scored):
     SHARE_CORRECT = "accuracy"
 
     @staticmethod
-    def measure(logits: torch.Tensor, labels: torch.Tensor) -> Measured:
+    def measure(logits: torch.Tensor, labels: torch.Tensor, thresholds: Thresholds) -> Measured:
         require(
             labels.numel() == len(logits),
             "To be scored, an image needs one class number. For several labels an image, set "
@@ -159,12 +164,18 @@ class Predictions(Scored):
             f"{count} outputs. Set model.model.num_classes to the number of classes.",
         )
         valid = ~log_p.isnan().any(1)
-        predicted = torch.where(valid, logits.argmax(1), -1)
+        predicted, confidence = logits.argmax(1), log_p.amax(1).exp()
+        if thresholds:
+            probabilities = (task := SingleLabel()).probabilities(logits)
+            has_class, predicted = task.decisions(probabilities, thresholds).max(1)
+            predicted = torch.where(has_class, predicted, NO_CLASS)
+            confidence = task.confidence(probabilities, thresholds)
+        predicted = torch.where(valid, predicted, BROKEN)
         top5 = logits.topk(min(5, count)).indices
         kept = {
             "labels": labels,
             "predicted": predicted,
-            "confidence": log_p.amax(1).exp().nan_to_num(),
+            "confidence": confidence.nan_to_num(),
             "losses": -log_p.gather(1, labels[:, None])[:, 0],
             "in_top5": ((top5 == labels[:, None]).any(1) | (predicted == labels)) & valid,
         }
@@ -177,7 +188,7 @@ class Predictions(Scored):
 
     @property
     def is_broken(self) -> np.ndarray:
-        return self.predicted < 0
+        return self.predicted == BROKEN
 
     @property
     def label_probability(self) -> np.ndarray:
@@ -191,7 +202,7 @@ class Predictions(Scored):
 
     def class_counts(self) -> list[np.ndarray]:
         size = int(max(self.labels.max(), self.predicted.max())) + 1
-        columns = (self.labels, self.predicted[~self.is_broken], self.labels[self.correct])
+        columns = (self.labels, self.predicted[self.predicted >= 0], self.labels[self.correct])
         return [np.bincount(column, minlength=size) for column in columns]
 
     def against_chance(self) -> tuple[str, float, float]:

@@ -54,6 +54,9 @@ class Tester:
         self._flips = bool(ours and ours.flip_averaging)
         self._titles = dict(RESULTS[card.task].TITLES)
         self.score_names = (*self._titles, "loss") if type(first) is ClassificationAcc else ()
+        if fitted := card.calibration:
+            aim = f", and thresholds for {fitted.aim}" if fitted.aim else ""
+            logger.info(f"Calibrated: temperature {fitted.temperature:g}{aim}")
         if split.trained_on is not None and split.trained_on.any():
             logger.warning(
                 f"{split.trained_on.sum():,} of the {len(split.trained_on):,} images to score are "
@@ -74,6 +77,7 @@ class Tester:
         for part in ours:
             part.classes = part.classes or list(self.card.class_names or ())
             part.task = getattr(part, "task", None) or self.card.task
+            part.calibration = self.card.calibration or part.calibration
         return evaluator, next(iter(ours), None)
 
     def score(self, model: nn.Module, ema: nn.Module | None = None) -> dict[str, Any]:

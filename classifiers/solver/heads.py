@@ -9,7 +9,7 @@ from torch import nn
 
 from classifiers.modeling.tasks import Task
 
-_FOLDS = 5
+FOLDS = 5
 _SHRINKAGES = (0.03, 0.1, 0.2, 0.35, 0.5, 0.7, 0.9)
 _PENALTIES = (300, 30, 3, 0.3)  # on the summed loss. Each starts from the solution before it
 _USUAL = "logistic regression with penalty 3"  # where nothing can be held out
@@ -65,12 +65,12 @@ class _Problem:
 
     def cross_validate(self, groups: np.ndarray | None) -> tuple[str, float]:
         """The name of the best head, and the factor for its logits."""
-        folds = torch.from_numpy(_deal(self.targets.argmax(1).numpy(), groups))
+        folds = torch.from_numpy(deal_folds(self.targets.argmax(1).numpy(), groups))
         used = torch.zeros(len(folds), dtype=torch.bool)
         used[np.random.default_rng(0).permutation(len(folds))[:_MAX_VALIDATED]] = True
         smoothing = 1 / (int(used.sum()) + 2)  # or the scale would run off where all is right
         held_out: dict[str, list[torch.Tensor]] = {}  # for each fold, scales x images
-        for fold in range(_FOLDS):
+        for fold in range(FOLDS):
             known, held = used & (folds != fold), used & (folds == fold)
             if self.task.is_exclusive:  # no head can name a class that it has never seen
                 held &= self.targets[:, self.targets[known].sum(0) == 0].sum(1) == 0
@@ -150,9 +150,9 @@ def _discriminants(features: torch.Tensor, targets: torch.Tensor, width: int) ->
         yield Head(f"LDA with shrinkage {shrinkage}", weight, -(weight * means).sum(1) / 2)
 
 
-def _deal(labels: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
+def deal_folds(labels: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
     """Each image's fold. A class's images, or groups, go round the folds."""
     keys = np.arange(len(labels)) if groups is None else groups
     _, firsts, units = np.unique(keys, return_index=True, return_inverse=True)
     order = np.lexsort((np.random.default_rng(0).random(len(firsts)), labels[firsts]))
-    return (np.argsort(order) % _FOLDS)[units]
+    return (np.argsort(order) % FOLDS)[units]

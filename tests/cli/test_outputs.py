@@ -30,6 +30,7 @@ def calls(data, run):
         "check": [[data / "val", "--json", "out/a.json"]],
         "preview": [[*recipe, "--count", 2, "--output", "out/a.html"]],
         "predict": [[*predicting, form] for form in ("csv", "json", "table")],
+        "calibrate": [[final, data, "--output", "out/a.pth"]],
         "export": [[final, "--output", f"out/a.{form}"] for form in ("onnx", "pt2")],
         "compare": [[run, run, "--json", "out/a.json"]],
         "pack": [[data / "val", "out"]],

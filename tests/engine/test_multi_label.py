@@ -132,8 +132,8 @@ def test_a_resumed_run_is_identical_and_two_processes_score_alike(run, colours):
     assert run.predictions == expected.predictions
     for ours, theirs in zip(read_rows(run.folder / "probabilities.csv"), alone, strict=True):
         assert ours["path"] == theirs["path"]
-        assert [float(ours[c]) for c in COLOURS] == pytest.approx(
-            [float(theirs[c]) for c in COLOURS], abs=1e-5
+        assert [float(ours[f"probability_{c}"]) for c in COLOURS] == pytest.approx(
+            [float(theirs[f"probability_{c}"]) for c in COLOURS], abs=1e-5
         )
     assert run.scores["per_class"] == expected.scores["per_class"]
 

@@ -153,11 +153,11 @@ def test_a_run_writes_probabilities_and_loses_no_file(run):
     file.unlink()
 
     scores, rows = run.train("--eval-only", "--resume", asked).scores, read_rows(file)
-    assert list(rows[0]) == ["path", "label", *"0123456789"]
+    assert list(rows[0]) == ["path", "label", *(f"probability_{n}" for n in range(10))]
     predictor = Predictor(run.folder / "model_final.pth", config_file=run.config)
     results = predictor([row["path"] for row in rows], top_k=10)
     for row, result in zip(rows, results, strict=True):
-        assert [float(row[c]) for c in result.classes] == pytest.approx(
+        assert [float(row[f"probability_{c}"]) for c in result.classes] == pytest.approx(
             result.probabilities, abs=1e-5
         )
     table = np.array([list(row.values())[1:] for row in rows], float)
