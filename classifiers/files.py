@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import itertools
 import json
 import math
 import os
@@ -124,8 +125,7 @@ def _strict(value: Any) -> Any:
 def write_csv(file: IO[str], header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
     writer = csv.writer(file)
-    writer.writerow(header)
-    for row in rows:
+    for row in itertools.chain([header], rows):
         writer.writerow([f"'{cell}" if _is_formula(cell) else cell for cell in row])
 
 

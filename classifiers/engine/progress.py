@@ -44,6 +44,8 @@ class ProgressWriter(EventWriter):
     def write(self) -> None:
         storage = get_event_storage()
         latest = {name: value for name, (value, _) in storage.latest().items()}
+        if "accuracy" in latest:  # one score is enough for a line
+            latest.pop("mean_average_precision", None)
         figures = [form.format(latest[name]) for name, form in _SHOWN.items() if name in latest]
         self._bar.set_postfix_str(", ".join(figures), refresh=False)
         left = datetime.timedelta(seconds=round(latest["eta_seconds"]))

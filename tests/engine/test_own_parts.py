@@ -233,8 +233,10 @@ def test_an_opened_jpeg_gives_the_result_of_its_file(trained, tmp_path):
     loaded.load()
     edited.paste("red", (0, 0, 600, 900))
     path, *images, array = predictor([file, Image.open(file), loaded, edited, np.asarray(edited)])
-    assert images[0].probabilities == images[1].probabilities == path.probabilities
-    assert images[2].probabilities == array.probabilities != path.probabilities
+    # The last bit may go by an image's place in the batch.
+    of_path, of_array = (pytest.approx(r.probabilities, abs=1e-6) for r in (path, array))
+    assert [image.probabilities for image in images] == [of_path, of_path, of_array]
+    assert array.probabilities != of_path
     moved.load()
     shutil.move(file, elsewhere := tmp_path / "elsewhere.jpg")
     assert predictor(moved)[0].probabilities == predictor(read_image(elsewhere))[0].probabilities
