@@ -11,6 +11,7 @@ dependencies:
   - omegaconf
   - timm
   - libjpeg-turbo>=3
+  - libdeflate
   - pillow
   - numpy
   - scipy

@@ -11,6 +11,7 @@ import tempfile
 from pathlib import Path
 
 TESTS = [f"tests/data/test_{name}.py" for name in ("native", "augment", "render")]
+TESTS.append("tests/data/test_zip.py::test_damage_never_passes_for_an_image")
 FLAGS = "-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all -g -fno-wrapv"
 
 

@@ -126,7 +126,7 @@ def _peers(work: Workload, args: argparse.Namespace) -> dict[str, Contender]:
         peers["native pipeline=gpu"] = loaders.native(work, pipeline="gpu")
     peers["torchvision"] = loaders.torchvision(work)
     peers["timm"] = loaders.timm_peer(work)
-    in_files = not work.dataset.catalog.shards
+    in_files = work.dataset.catalog.is_loose
     if "raw" not in work.dataset.catalog.layout.split():  # `decode_image` has no raw format
         peers["torchvision-v2"] = loaders.torchvision_v2(work)
     if args.accimage and loaders.is_installed("accimage") and in_files:
@@ -135,7 +135,7 @@ def _peers(work: Workload, args: argparse.Namespace) -> dict[str, Contender]:
         why = (
             "is not installed (conda install -c conda-forge accimage)"
             if in_files
-            else "reads no packs"
+            else "reads only loose files"
         )
         logger.warning(f"accimage {why}, so it is left out.")
     if work.transform.policy:

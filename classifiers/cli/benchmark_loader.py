@@ -20,7 +20,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-b", "--batchSize", type=positive, metavar="N", help="default: 256, or the recipe's")
     add("--augment", choices=("rand", "trivial", "timm"), help="add this policy of augmentation")
     add("--accimage", action="store_true", help="also try torchvision with accimage")
-    add("--pack", action="append", default=[], metavar="DIR", help="also try this pack of the data")
+    add(
+        "--pack", action="append", default=[], metavar="DIR", help="also try this pack or zip of it"
+    )
     add("--sweep", action="store_true", help="try our loader at several worker counts")
     add(
         "--gil",

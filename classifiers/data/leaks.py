@@ -10,6 +10,7 @@ from collections.abc import Callable, Hashable, Iterable
 import numpy as np
 
 from classifiers.data.sources import ImageDataset
+from classifiers.data.sources.archive import CRC
 from classifiers.data.sources.groups import divided_groups
 from classifiers.errors import some_of
 
@@ -40,7 +41,8 @@ def warn_of_leaks(train: object, test: object) -> None:
 
 
 def _warn_of_copies(train: ImageDataset, test: ImageDataset) -> None:
-    if len(checksums := train.catalog.checksums):  # a pack's index knows, however large it is
+    checksums = train.catalog.entries[:, CRC] if train.catalog.archive else train.catalog.checksums
+    if len(checksums):  # a pack's index or an archive's knows, however large it is
         ours, theirs = checksums[train.rows], checksums[test.rows]
         shared = np.intersect1d(ours, theirs)
         indices = [np.flatnonzero(np.isin(side, shared)) for side in (ours, theirs)]
@@ -51,7 +53,7 @@ def _warn_of_copies(train: ImageDataset, test: ImageDataset) -> None:
         is_all = len(rows) <= _MAX_FILES
     images = [(side, n) for side, own in zip((train, test), indices) for n in own.tolist()]
     sets = _alike([images], lambda side, index: side.stored_size(index) or None)
-    if not (train.catalog.shards or test.catalog.shards):
+    if train.catalog.is_loose and test.catalog.is_loose:
         sets = _alike(sets, _middle)
     sizes = np.cumsum([len(own) * own[0][0].stored_size(own[0][1]) for own in sets])
     affordable = sets[: max(1, int(np.searchsorted(sizes, _MAX_BYTES)))]

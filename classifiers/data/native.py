@@ -1,6 +1,6 @@
 """The native pass: reads, decodes, crops, resizes and augments many images without the GIL.
 
-It takes plain JPEGs and raw pixels from files and shards, under our own transforms. Whatever it
+It takes plain JPEGs and raw pixels from files, shards and zips, under our own transforms. What it
 leaves goes through `Transform.draw`, which gives the same pixels and names what is wrong.
 """
 
@@ -12,7 +12,7 @@ from ctypes import c_double, c_int32, c_int64
 import numpy as np
 
 from classifiers.data import augment
-from classifiers.data.images import budget, general, jpeg, render
+from classifiers.data.images import budget, general, inflate, jpeg, render
 from classifiers.data.sampler import Step
 from classifiers.data.sources import ImageSource
 from classifiers.data.transforms import EvalTransform, TrainTransform, Transform
@@ -40,6 +40,7 @@ class _Settings(ctypes.Structure):
         ("is_signed", c_int64 * _CHOICES),
         *_fields(c_int64, "allowance bytes_per_pixel max_pixels"),
         ("turbo", ctypes.c_void_p * 8),
+        ("deflate", ctypes.c_void_p * 3),
     )
 
 
@@ -76,6 +77,7 @@ def _settings(transform: Transform, height: int, width: int) -> _Settings | None
         allowance=budget.ALLOWANCE,
         bytes_per_pixel=budget.BYTES_PER_PIXEL,
         max_pixels=general.MAX_PIXELS,
+        deflate=inflate.addresses(),
     )
     if turbo := jpeg.library():
         settings.turbo = turbo.addresses

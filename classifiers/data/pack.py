@@ -104,6 +104,8 @@ def pack_dataset(
             shards=shards.sizes,
             places=places,
             checksums=checksums,
+            archive="",
+            entries=catalog.entries[:0],
         )
         for file in old_files:  # the index first. Another's shard may only look like a pack's
             if file.name == INDEX_NAME or is_ours(file, "shard") or not has_content(file):

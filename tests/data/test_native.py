@@ -14,6 +14,7 @@ from classifiers.data.images import budget, jpeg, render
 from classifiers.data.native import native_pass
 from classifiers.data.sampler import Step
 from classifiers.data.sources import shards
+from classifiers.data.sources.source import CHECKSUM
 from classifiers.errors import UnreadableImage
 from tests.helpers import encode, photo, succeeds, write, write_photos
 
@@ -204,6 +205,6 @@ def test_a_wrong_checksum_is_found_every_time(tmp_path, monkeypatch, kept_open):
     shard.write_bytes(data)
     for _ in range(2):
         assert left_after_comparing(dataset, TrainTransform(8)) == [3]
-    assert np.flatnonzero(dataset.locate(list(range(8))).table[:, -1] >= 0).tolist() == [3]
+    assert np.flatnonzero(dataset.locate(list(range(8))).table[:, CHECKSUM] >= 0).tolist() == [3]
     with pytest.raises(UnreadableImage, match="checksum"):
         dataset.read(3)

@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from classifiers.data.labels import class_name
+from classifiers.data.sources.storage import archive_file, stamp
 
 TRAIN, VAL, TEST = range(3)
 LEFT_OUT = -1  # as a corrected label
@@ -75,6 +76,9 @@ class Catalog:
     chosen: dict[str, Any] = field(default_factory=dict)  # the `ReadOptions` that were guessed
     # The labels after corrections, if there are any. The fingerprint and the splits ignore them.
     corrected: np.ndarray = field(default_factory=lambda: np.empty(0, np.int32))
+    # Only for images in a zip archive: that file, and each image's `archive.Entry`.
+    archive: str = ""
+    entries: np.ndarray = field(default_factory=lambda: np.empty((0, 4), np.int64))
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -90,8 +94,13 @@ class Catalog:
         """The folders, tables and shards that the list came from."""
         return [*self.watched, *(os.path.join(self.shard_folder, name) for name in self.shards)]
 
+    @property
+    def is_loose(self) -> bool:
+        """Whether each image is a file of its own."""
+        return not (self.shards or self.archive)
+
     def image_files(self) -> Iterator[str]:
-        return map(self.path, range(0 if self.shards else len(self)))
+        return map(self.path, range(len(self) if self.is_loose else 0))
 
     @property
     def is_unsplit(self) -> bool:
@@ -115,15 +124,6 @@ def name_draw(name: str) -> int:
 
 def group_hash(name: str) -> int:
     return int.from_bytes(hashlib.blake2b(os.fsencode(class_name(name)), digest_size=8).digest())
-
-
-def stamp(path: str) -> list[int]:
-    """Changes when a file is written or replaced, or a folder gains or loses an entry."""
-    try:
-        status = os.stat(path)
-    except OSError:
-        return [0, 0, 0]
-    return [max(status.st_mtime_ns, status.st_ctime_ns), status.st_size, status.st_ino]
 
 
 class _Group:
@@ -158,6 +158,7 @@ class CatalogBuilder:
 
     def watch(self, path: str) -> None:
         """Call it before reading `path`, so that a change made meanwhile is noticed."""
+        path = archive_file(path) or path
         self.watched.setdefault(path, stamp(path))
 
     def add(

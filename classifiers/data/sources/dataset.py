@@ -15,6 +15,7 @@ from classifiers.checkpoint.card import MULTI_LABEL
 from classifiers.data.images import Picture, read_file
 from classifiers.data.images.deep import GivenRange, as_range
 from classifiers.data.labels import class_name, map_classes
+from classifiers.data.sources.archive import ArchiveReader
 from classifiers.data.sources.catalog import LEFT_OUT, TRAIN
 from classifiers.data.sources.corrections import Corrections, apply_corrections, read_corrections
 from classifiers.data.sources.memory_cache import MemoryCache
@@ -128,7 +129,11 @@ class ImageDataset(ImageSource):
         self.rows = np.flatnonzero(mask).astype(np.int32)
         self._number_labels(classes)
         self._base = os.fsencode(os.path.join(catalog.base, ""))
-        self._shards = ShardReader(catalog) if catalog.shards else None
+        self._reader: ShardReader | ArchiveReader | None = None
+        if catalog.shards:
+            self._reader = ShardReader(catalog)
+        elif catalog.archive:
+            self._reader = ArchiveReader(catalog.archive, catalog.entries)
         self.cache = MemoryCache(int(cache_mb * 1e6)) if cache_mb > 0 else None
 
     def _number_labels(self, classes: Sequence[str] | None) -> None:
@@ -191,8 +196,8 @@ class ImageDataset(ImageSource):
         return any(place.is_relative_to(os.path.realpath(folder)) for folder in folders)
 
     def read(self, index: int) -> bytes:
-        if self._shards:
-            return self._shards.read(self.rows.item(index))
+        if self._reader:
+            return self._reader.read(self.rows.item(index))
         return read_file(self._file(index))
 
     def open(self, index: int) -> Picture:
@@ -204,8 +209,8 @@ class ImageDataset(ImageSource):
         ):
             return None
         rows, bounds = self.rows.take(indices), self.catalog.bounds
-        if self._shards:
-            return self._shards.locate(rows)
+        if self._reader:
+            return self._reader.locate(rows)
         return Places(place_table(bounds[rows], bounds[rows + 1]), self.catalog.names, self._base)
 
     def _file(self, index: int) -> bytes:
@@ -213,8 +218,8 @@ class ImageDataset(ImageSource):
         return name if name.startswith(b"/") else self._base + name
 
     def stored_size(self, index: int) -> int:
-        if self._shards:
-            return int(self.catalog.places[self.rows[index], 2])
+        if self._reader:
+            return self._reader.size(self.rows.item(index))
         try:
             return os.path.getsize(self._file(index))
         except OSError:

@@ -15,6 +15,7 @@ from classifiers.data.images.deep import DeepView, is_deep_grey
 from classifiers.data.images.general import decode, opened, pixels_of, view_of
 from classifiers.data.images.jpeg import ORIENTATION_TAG
 from classifiers.data.images.picture import DecodedPicture, DeepPicture
+from classifiers.data.sources import storage
 from classifiers.data.sources.dataset import ImageDataset
 from classifiers.data.sources.opening import resolve_root
 from classifiers.data.sources.shards import is_pack
@@ -72,7 +73,9 @@ def _at_path(path: str) -> Iterator[Item]:
         yield from ((pack.path(n), functools.partial(pack.open, n)) for n in range(len(pack)))
         return
     files = (
-        [os.path.join(path, n) for n in find_images(path, "")] if os.path.isdir(path) else [path]
+        [os.path.join(path, n) for n in find_images(path, "")]
+        if storage.is_folder(path)
+        else [path]
     )
     if not files:
         yield path, functools.partial(_refuse, "the folder holds no images")
@@ -80,7 +83,7 @@ def _at_path(path: str) -> Iterator[Item]:
 
 
 def _from_file(path: str) -> Picture:
-    return open_picture(read_file(path))
+    return open_picture(storage.read(path))
 
 
 def _undecoded(image: Any) -> bytes | None:

@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass, field
 from itertools import islice
 
+from classifiers.data.sources import storage
 from classifiers.data.sources.catalog import (
     TRAIN,
     VAL,
@@ -29,7 +30,14 @@ from classifiers.data.sources.walk import IMAGE_SUFFIXES, Entries, holds_images,
 from classifiers.errors import UserError, require, some_of
 
 _NOT_TABLES = {
-    (".zip", ".gz", ".tgz", ".7z", ".rar"): "is an archive. Unpack it, and give the folder.",
+    (
+        ".zip",
+        ".gz",
+        ".tgz",
+        ".7z",
+        ".rar",
+    ): "is an archive that is not read in place, as a zip of a "
+    "dataset is. Unpack it, and give the folder.",
     (".xlsx", ".xls", ".ods", ".numbers"): "is a spreadsheet. Save it as CSV.",
     IMAGE_SUFFIXES: "is one image. Give the folder of the dataset.",
 }
@@ -76,7 +84,7 @@ def propose_for_folder(builder: CatalogBuilder, options: ReadOptions) -> Plan:
     if layout == "food101" or (layout == "auto" and is_food101(base)):
         require(is_food101(base), f"layout=food101 needs images/ and meta/train.txt in {base}.")
         return Plan("food101")
-    if layout != "table" and os.path.isdir(images := os.path.join(base, KAGGLE_IMAGES)):
+    if layout != "table" and storage.is_folder(images := os.path.join(base, KAGGLE_IMAGES)):
         builder.watch(images)
         inside = find_splits(images, list_folder(images))
         splits = {split: f"{KAGGLE_IMAGES}/{name}" for split, name in inside.items()}
@@ -155,7 +163,7 @@ def _unwrap(builder: CatalogBuilder, options: ReadOptions) -> list[UserError]:
     for _ in range(4):
         builder.watch(base := builder.base)
         entries = list_folder(base)
-        is_known = is_food101(base) or os.path.isdir(os.path.join(base, KAGGLE_IMAGES))
+        is_known = is_food101(base) or storage.is_folder(os.path.join(base, KAGGLE_IMAGES))
         if is_known or entries.images or find_splits(base, entries):
             break
         paths = [os.path.join(base, name) for name in entries.folders]

@@ -9,10 +9,11 @@ import time
 from pathlib import Path
 
 from classifiers import __version__
-from classifiers.data.sources.catalog import Catalog, stamp
+from classifiers.data.sources.catalog import Catalog
 from classifiers.data.sources.index_file import BadIndex, read_index, write_index
 from classifiers.data.sources.layouts import scan
 from classifiers.data.sources.options import ReadOptions
+from classifiers.data.sources.storage import stamp
 from classifiers.errors import UserError
 from classifiers.files import locked
 

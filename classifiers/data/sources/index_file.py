@@ -19,10 +19,11 @@ from classifiers.errors import UserError
 from classifiers.files import atomic_write
 
 FORMAT_VERSION = 2  # adds `_ADDED`. A catalog that needs none of them is written as format 1
-_ADDED = ("label_sets", "groups", "chosen", "corrected")
+_ADDED = ("label_sets", "groups", "chosen", "corrected", "archive", "entries")
 _MAGIC = b"classifiers index, format "
 _ARRAYS = {"names": "u1", "bounds": "<i8", "labels": "<i4", "splits": "u1", "draws": "<u4"}
 _ARRAYS |= {"places": "<i8", "checksums": "<u4", "groups": "<u8", "corrected": "<i4"}
+_ARRAYS |= {"entries": "<i8"}
 
 
 class BadIndex(UserError):
@@ -67,13 +68,14 @@ def read_index(path: Path) -> Catalog:
 
 
 def _parse(data: mmap.mmap) -> Catalog:
-    header = {"groups": 0, "corrected": 0, **json.loads(data.readline())}
+    header = {"groups": 0, "corrected": 0, "entries": 0, **json.loads(data.readline())}
     offset = data.tell()
     for name, kind in _ARRAYS.items():
         offset += -offset % 8
         header[name] = np.frombuffer(data, kind, header[name], offset)
         offset += header[name].nbytes
     header["places"] = header["places"].reshape(-1, 3)
+    header["entries"] = header["entries"].reshape(-1, 4)
     catalog = Catalog(**header)
     if not _is_consistent(catalog):
         raise ValueError("its parts do not agree")
@@ -93,6 +95,8 @@ def _is_consistent(catalog: Catalog) -> bool:
         all(isinstance(text, str) for text in texts)
         and len(catalog.splits) == len(catalog.draws) == len(catalog.bounds) - 1 == count > 0
         and len(places) == (count if shards else 0)
+        and len(catalog.entries) == (count if catalog.archive else 0)
+        and not (catalog.archive and shards)
         and {len(catalog.checksums), len(catalog.groups), len(catalog.corrected)} <= {0, count}
         and isinstance(catalog.chosen, dict)
         and _has_valid_labels(catalog)

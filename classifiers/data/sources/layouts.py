@@ -6,6 +6,10 @@ import os
 import re
 from typing import Any
 
+import numpy as np
+
+from classifiers.data.sources import storage
+from classifiers.data.sources.archive import MISSING, Archive
 from classifiers.data.sources.catalog import SPLITS, Catalog, CatalogBuilder
 from classifiers.data.sources.folders import (
     AddFolders,
@@ -27,7 +31,8 @@ _WHERE_KEYS_GO = f" (In training, put `{TRAINING_PREFIX}` before the key.)"
 
 def scan(root: str, options: ReadOptions) -> Catalog:
     try:
-        catalog = _scan(root, options)
+        with storage.names_in(options.encoding):
+            catalog = _scan(root, options)
     except UserError as error:
         error.args = (_with_place(str(error)),)
         raise
@@ -45,13 +50,16 @@ def _with_place(message: str) -> str:
 
 
 def _scan(root: str, options: ReadOptions) -> Catalog:
-    is_file = os.path.isfile(root)
+    is_file = storage.is_file(root)
     builder = CatalogBuilder(os.path.dirname(root) if is_file else root)
     builder.multi_label = options.says_several
     if is_file:
         plan = propose_for_file(builder, root, options)
     else:
         plan = propose_for_folder(builder, options)
+    archive, _ = storage.in_archive(root) or (None, "")
+    if archive:
+        options = _before_archive(builder, archive, plan, options)
     if plan.layout == "pack":
         return _read_pack(builder.base, options)
     options.refuse_unused(LAYOUTS[plan.layout], root, plan.layout)
@@ -62,21 +70,47 @@ def _scan(root: str, options: ReadOptions) -> Catalog:
         )
         raise UserError(next(iter(builder.problems.values()), nothing))
     builder.chosen = _guessed(plan, options, builder.multi_label)
-    return builder.build(description)
+    catalog = builder.build(description)
+    return _within(archive, catalog) if archive else catalog
+
+
+def _before_archive(
+    builder: CatalogBuilder, archive: Archive, plan: Plan, options: ReadOptions
+) -> ReadOptions:
+    """The options that are left for the layout."""
+    require(
+        plan.layout != "shards",
+        f"{archive.file} holds tar files or a pack, which are not read from a zip. Unpack it.",
+    )
+    if archive.doubtful_name and not options.encoding:
+        builder.warnings.append(
+            f"The names in {archive.file} are not UTF-8, and are read as code page 437, such as "
+            f"{archive.doubtful_name!r}. If that is wrong, state theirs, as in encoding=cp932."
+        )
+    is_spent = archive.doubtful_name and not plan.tables
+    return dataclasses.replace(options, encoding=None) if is_spent else options
+
+
+def _within(archive: Archive, catalog: Catalog) -> Catalog:
+    top = os.path.join(archive.file, "")
+    names = (catalog.path(row).removeprefix(top) for row in range(len(catalog)))
+    entries = (archive.files.get(name, MISSING) for name in names)
+    table = np.fromiter(entries, np.dtype((np.int64, len(MISSING))), len(catalog))
+    return dataclasses.replace(catalog, archive=archive.file, entries=table)
 
 
 def _read(builder: CatalogBuilder, plan: Plan, root: str, options: ReadOptions) -> str:
     """Returns what was read, for the log."""
     if plan.layout == "shards":
         add_shards(builder, plan.shards)
-        return "a WebDataset shard" if os.path.isfile(root) else "WebDataset shards"
+        return "a WebDataset shard" if storage.is_file(root) else "WebDataset shards"
     if plan.layout == "food101":
         add_food101(builder, options.encoding)
         return "Food-101 layout"
     if plan.layout == "table":
         add_tables(builder, plan.tables, options)
         files = (os.path.relpath(found.table.file, builder.base) for found in plan.tables)
-        return "a table" if os.path.isfile(root) else "the table " + " and ".join(files)
+        return "a table" if storage.is_file(root) else "the table " + " and ".join(files)
     if options.label_pattern:
         read_by_pattern(builder, plan.splits, root, options.label_pattern, options.label_separator)
         return "labels in the paths"

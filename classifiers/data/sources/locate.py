@@ -6,6 +6,7 @@ from collections import defaultdict
 from statistics import median_low
 
 from classifiers.data.labels import class_name
+from classifiers.data.sources import storage
 from classifiers.data.sources.catalog import TRAIN, CatalogBuilder, dev_is_a_split, split_in_name
 from classifiers.data.sources.cells import NoLabels, is_image_name
 from classifiers.data.sources.table import Labels, Row, Table
@@ -69,7 +70,7 @@ class Locator:
 
     def exists(self, row: Row) -> bool:
         name = self.find(row)
-        return name is not None and os.path.isfile(os.path.join(self.builder.base, name))
+        return name is not None and storage.is_file(os.path.join(self.builder.base, name))
 
     def find(self, row: Row) -> str | None:
         """The image's name in the catalog. A path with a suffix gets one even if it is missing,
@@ -99,13 +100,13 @@ class Locator:
         )
         if not name.isascii():
             forms = (name, class_name(name), unicodedata.normalize("NFD", name))
-            name = next((n for n in forms if os.path.lexists(os.path.join(base, n))), name)
+            name = next((n for n in forms if storage.exists(os.path.join(base, n))), name)
         if is_image_name(name):
             return name
         folder, stem = os.path.split(name)
         if folder not in self._listings:
             self.builder.watch(place := os.path.join(base, folder))
-            images = list_folder(place).images if os.path.isdir(place) else []
+            images = list_folder(place).images if storage.is_folder(place) else []
             listing = self._listings[folder] = {_stem(image): image for image in images}
             if twin := next((image for image in images if listing[_stem(image)] != image), None):
                 self.table.warnings.append(

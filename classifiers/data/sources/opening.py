@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator
 from contextvars import ContextVar
 
+from classifiers.data.sources import storage
 from classifiers.data.sources.catalog import Catalog
 from classifiers.data.sources.groups import groups_by_pattern
 from classifiers.data.sources.index_cache import cached_scan
@@ -59,7 +60,7 @@ def _scan(path: str, download: bool, options: ReadOptions) -> Catalog:
         " dataloader.train.dataset.download=true fetches it." if path.endswith("food-101") else ""
     )
     require(
-        os.path.exists(path),
+        os.path.exists(path) or storage.is_folder(path) or storage.is_file(path),
         f"There is no dataset at {path}. To train, set dataloader.train.dataset.root=PATH, or "
         f"DETECTRON2_DATASETS to the folder that holds your datasets.{fetch}",
     )

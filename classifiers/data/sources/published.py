@@ -1,6 +1,5 @@
 """ImageNet and Food-101, as they are downloaded."""
 
-import glob
 import io
 import os
 import re
@@ -8,6 +7,7 @@ import tarfile
 import zlib
 from collections import defaultdict
 
+from classifiers.data.sources import storage
 from classifiers.data.sources.catalog import SPLITS, TEST, TRAIN, VAL, CatalogBuilder, split_in_name
 from classifiers.data.sources.cells import NoLabels, is_image_name
 from classifiers.data.sources.guess_tables import table_names
@@ -23,17 +23,19 @@ _DEVKIT_FILES = ("meta.mat", "ILSVRC2012_validation_ground_truth.txt")
 
 def is_food101(root: str) -> bool:
     lists = [os.path.join(root, "meta", name) for name in ("train.txt", "test.txt")]
-    return os.path.isdir(os.path.join(root, "images")) and any(map(os.path.isfile, lists))
+    return storage.is_folder(os.path.join(root, "images")) and any(map(storage.is_file, lists))
 
 
 def add_food101(builder: CatalogBuilder, encoding: str | None) -> None:
     builder.watch(os.path.join(builder.base, "meta"))
     for split in (TRAIN, TEST):
         builder.watch(file := os.path.join(builder.base, "meta", f"{SPLITS[split]}.txt"))
-        if not os.path.isfile(file):
+        if not storage.is_file(file):
             continue
         groups = defaultdict(list)
-        with open(file, encoding=encoding or "utf-8-sig", errors="surrogateescape") as lines:
+        with io.TextIOWrapper(
+            storage.open_file(file), encoding or "utf-8-sig", "surrogateescape"
+        ) as lines:
             for number, line in enumerate(map(str.strip, lines), 1):
                 label, slash, _ = (name := line.replace("\\", "/")).partition("/")
                 require(
@@ -142,7 +144,8 @@ def _from_devkit(
     """The devkit's numbers are its own, not those of the sorted WordNet ids."""
     from scipy.io import loadmat
 
-    kits = [kit for f in folders for kit in sorted(glob.glob(f"{glob.escape(f)}/*devkit_t12*"))]
+    names = ((f, name) for f in folders for name, _ in sorted(storage.children(f)))
+    kits = [os.path.join(f, name) for f, name in names if "devkit_t12" in name and name[0] != "."]
     if not kits:
         return None
     builder.watch(kit := kits[0])
@@ -159,10 +162,10 @@ def _from_devkit(
 
 
 def _devkit_file(kit: str, name: str) -> bytes:
-    if os.path.isdir(kit):
-        with open(os.path.join(kit, "data", name), "rb") as file:
+    if storage.is_folder(kit):
+        with storage.open_file(os.path.join(kit, "data", name)) as file:
             return file.read()
-    with tarfile.open(kit) as archive:
+    with storage.open_file(kit) as file, tarfile.open(fileobj=file) as archive:
         for member in archive:
             if member.name.endswith(f"/{name}") and (content := archive.extractfile(member)):
                 return content.read()

@@ -21,11 +21,11 @@ from classifiers.data.sources.catalog import (
     CatalogBuilder,
     dev_is_a_split,
     split_in_name,
-    stamp,
 )
 from classifiers.data.sources.cells import is_image_name
 from classifiers.data.sources.index_file import read_index
 from classifiers.data.sources.source import CHECKSUM, DESCRIPTOR, OFFSET, SIZE, Places, place_table
+from classifiers.data.sources.storage import stamp
 from classifiers.data.sources.walk import Entries, holds_images, is_hidden, list_folder
 from classifiers.errors import UnreadableImage, UserError, require
 
@@ -168,6 +168,9 @@ class ShardReader:
 
     def __reduce__(self) -> tuple[type, tuple[Catalog]]:
         return ShardReader, (self.catalog,)
+
+    def size(self, row: int) -> int:
+        return int(self.catalog.places[row, 2])
 
     def read(self, row: int) -> bytes:
         shard, offset, size = self.catalog.places[row].tolist()

@@ -12,7 +12,7 @@ from typing import Any
 
 from charset_normalizer import CharsetMatch, from_bytes
 
-from classifiers.data.sources import spaced
+from classifiers.data.sources import spaced, storage
 from classifiers.data.sources.catalog import split_in_name, split_named
 from classifiers.data.sources.cells import (
     LABEL_TITLES,
@@ -80,7 +80,7 @@ def read_sheet(file: str, options: ReadOptions) -> Sheet:
 def read_text(file: str, encoding: str | None) -> tuple[str, str]:
     """The text, and its encoding."""
     try:
-        with open(file, "rb") as stream:
+        with storage.open_file(file) as stream:
             data = stream.read()
         if encoding:
             text = data.decode(encoding).removeprefix("\ufeff")
@@ -88,7 +88,7 @@ def read_text(file: str, encoding: str | None) -> tuple[str, str]:
                 raise UnicodeError("it holds NUL bytes")
             return text, encoding
     except OSError as error:
-        raise UserError(f"Cannot read {file}: {error.strerror}.") from error
+        raise UserError(f"Cannot read {file}: {error.strerror or error}.") from error
     except UnicodeError as error:
         raise NoLabels(f"{file} does not have encoding={encoding}: {error}.") from error
     # With no limits, it gives every reading that decodes. The one most like a table is taken.
@@ -214,7 +214,7 @@ def _endings(file: str, options: ReadOptions) -> set[int | None]:
     """The splits that the last words of the other splits' lists name."""
     folder, own = os.path.split(file)
     endings = set()
-    for name in os.listdir(folder or "."):
+    for name, _ in storage.children(folder or "."):
         is_alike = name != own and os.path.splitext(name)[1] == os.path.splitext(own)[1]
         if is_alike and split_in_name(name, dev=True) is not None:
             try:

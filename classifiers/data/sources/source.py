@@ -15,7 +15,7 @@ from classifiers.data.images.deep import IntensityRange
 from classifiers.data.transforms import Transform
 from classifiers.sizes import shape_of
 
-DESCRIPTOR, NAME_START, NAME_END, OFFSET, SIZE, CHECKSUM = range(6)
+DESCRIPTOR, NAME_START, NAME_END, OFFSET, SIZE, CHECKSUM, INFLATED = range(7)
 
 
 class Places(NamedTuple):
@@ -34,8 +34,11 @@ class Places(NamedTuple):
 
 
 def place_table(name_starts: np.ndarray, name_ends: np.ndarray) -> np.ndarray:
-    """For whole files. -1 stands for a file that is not open, for its size, and for no checksum."""
-    table = np.full((len(name_starts), CHECKSUM + 1), -1, np.int64)
+    """For whole files. -1 stands for a file that is not open, for its size, and for no checksum.
+
+    With an `INFLATED` size, a row is an entry of a zip archive, whose header is at `OFFSET`.
+    """
+    table = np.full((len(name_starts), INFLATED + 1), -1, np.int64)
     table[:, NAME_START], table[:, NAME_END], table[:, OFFSET] = name_starts, name_ends, 0
     return table
 

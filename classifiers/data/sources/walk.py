@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from classifiers.data.images.general import has_image_signature
+from classifiers.data.sources import storage
 from classifiers.errors import UserError
 
 IMAGE_SUFFIXES = (
@@ -39,35 +40,29 @@ def list_folder(folder: str) -> Entries:
     dropped. A file with an unknown suffix, or none, counts if it starts like an image.
     """
     entries = Entries([], [], [])
-    try:
-        with os.scandir(folder) as listing:
-            for entry in listing:
-                name, lower = entry.name, entry.name.lower()
-                if is_hidden(name):
-                    continue
-                if lower.endswith(IMAGE_SUFFIXES) and not entry.is_dir(follow_symlinks=False):
-                    entries.images.append(name)
-                elif os.path.isdir(entry):
-                    entries.folders.append(name)
-                elif not lower.endswith(_OTHER_SUFFIXES) and _starts_like_image(entry.path):
-                    entries.images.append(name)
-                elif not os.path.exists(entry):
-                    raise UserError(f"{entry.path} is a link to nothing. Mend it or remove it.")
-                else:
-                    entries.others.append(name)
-    except OSError as error:
-        raise UserError(f"Cannot list {folder}: {error.strerror}.") from error
+    for name, is_folder in storage.children(folder):
+        if is_hidden(name):
+            continue
+        if (lower := name.lower()).endswith(IMAGE_SUFFIXES) and not is_folder:
+            entries.images.append(name)
+            continue
+        path = os.path.join(folder, name)
+        if is_folder or (is_folder is None and os.path.isdir(path)):
+            entries.folders.append(name)
+        elif not lower.endswith(_OTHER_SUFFIXES) and _starts_like_image(path):
+            entries.images.append(name)
+        elif is_folder is None and not os.path.exists(path):
+            raise UserError(f"{path} is a link to nothing. Mend it or remove it.")
+        else:
+            entries.others.append(name)
     for names in entries:
         names.sort()
     return entries
 
 
 def _starts_like_image(path: str) -> bool:
-    if not os.path.isfile(path):
-        return False
     try:
-        with open(path, "rb") as file:
-            return has_image_signature(file.read(64))
+        return storage.is_file(path) and has_image_signature(storage.read_start(path, 64))
     except OSError:
         return False
 

@@ -69,7 +69,7 @@ int draw(const Settings *settings, const Place *place, const Names *names, uint6
     size_t size;
     Picture picture;
     Random rng;
-    const uint8_t *data = read_place(place, names, settings->allowance, &size);
+    const uint8_t *data = read_place(settings, place, names, &size);
     if (!data || !open_picture(settings, data, size, &picture)) return 0;
     int width = picture.orientation > 4 ? picture.height : picture.width;
     int height = picture.orientation > 4 ? picture.width : picture.height;

@@ -87,7 +87,7 @@ typedef struct {
     double amounts[POLICY_OPERATIONS][BINS];
     int64_t is_signed[POLICY_OPERATIONS];
     int64_t allowance, bytes_per_pixel, max_pixels;
-    void *turbo[8];
+    void *turbo[8], *deflate[3];
 } Settings;
 
 typedef struct {
@@ -101,14 +101,15 @@ int augment(const Settings *settings, Planes image, Random *rng);
 
 /* read.c. A Place is a row of Places.table in sources/source.py. */
 typedef struct {
-    int64_t descriptor, name_start, name_end, offset, size, checksum;
+    int64_t descriptor, name_start, name_end, offset, size, checksum, inflated;
 } Place;
 typedef struct {
     const char *base, *names;
     size_t base_size, names_size;
 } Names;
 void prepare_checksums(void);
-const uint8_t *read_place(const Place *place, const Names *names, int64_t limit, size_t *size);
+const uint8_t *read_place(const Settings *settings, const Place *place, const Names *names,
+                          size_t *size);
 
 /* picture.c */
 typedef struct {

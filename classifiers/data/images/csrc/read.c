@@ -1,4 +1,4 @@
-/* An image's bytes, from a file of its own or from a shard. */
+/* An image's bytes, from a file of its own, a shard or a zip archive. */
 #define _FILE_OFFSET_BITS 64
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -44,15 +44,47 @@ static int open_named(const Place *place, const Names *names) {
     return open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC); /* a named pipe must not hang us */
 }
 
-/* NULL if they are not to be had, are more than `limit`, or have the wrong checksum. */
-const uint8_t *read_place(const Place *place, const Names *names, int64_t limit, size_t *size) {
+static uint8_t *read_bytes(int descriptor, int64_t offset, int64_t size, int64_t limit, int use) {
+    uint8_t *data = 0 < size && size <= limit ? scratch(use, size) : NULL;
+    return data && pread(descriptor, data, size, offset) == size ? data : NULL;
+}
+
+/* The twin of EntryReader.read in sources/archive.py. `deflate` is as in inflate.py. */
+static uint8_t *read_entry(int descriptor, const Place *place, int64_t limit, void *const *deflate) {
+    uint8_t header[30];
+    if (place->offset < 0 || place->offset > INT64_MAX / 2 ||
+        pread(descriptor, header, sizeof header, place->offset) != sizeof header ||
+        memcmp(header, "PK\3\4", 4))
+        return NULL;
+    int64_t offset = place->offset + sizeof header + header[26] + header[28] +
+                     256 * (header[27] + header[29]);
+    if (!header[8] && !header[9])
+        return place->size == place->inflated
+                   ? read_bytes(descriptor, offset, place->size, limit, FOR_FILE)
+                   : NULL;
+    if (!deflate[0] || !place->inflated || place->inflated > limit) return NULL;
+    const uint8_t *stored = read_bytes(descriptor, offset, place->size, limit, FOR_COPY_OF_SCAN);
+    uint8_t *data = stored ? scratch(FOR_FILE, place->inflated) : NULL;
+    void *decompressor = data ? ((void *(*)(void))deflate[0])() : NULL;
+    if (!decompressor) return NULL;
+    int failed = ((int (*)(void *, const void *, size_t, void *, size_t, size_t *))deflate[1])(
+        decompressor, stored, place->size, data, place->inflated, NULL);
+    ((void (*)(void *))deflate[2])(decompressor);
+    return failed ? NULL : data;
+}
+
+/* NULL if they are not to be had, are more than the allowance, or have the wrong checksum. */
+const uint8_t *read_place(const Settings *settings, const Place *place, const Names *names,
+                          size_t *size) {
     int descriptor = place->descriptor < 0 ? open_named(place, names) : place->descriptor;
     if (descriptor < 0) return NULL;
     struct stat facts;
-    int64_t wanted = place->size;
+    int64_t wanted = place->inflated < 0 ? place->size : place->inflated;
     if (wanted < 0 && !fstat(descriptor, &facts)) wanted = facts.st_size;
-    uint8_t *data = 0 < wanted && wanted <= limit ? scratch(FOR_FILE, wanted) : NULL;
-    if (data && pread(descriptor, data, wanted, place->offset) != wanted) data = NULL;
+    const uint8_t *data =
+        place->inflated < 0
+            ? read_bytes(descriptor, place->offset, wanted, settings->allowance, FOR_FILE)
+            : read_entry(descriptor, place, settings->allowance, settings->deflate);
     if (place->descriptor < 0) close(descriptor);
     if (data && place->checksum >= 0 && checksum(data, wanted) != place->checksum) return NULL;
     *size = wanted;
