@@ -8,7 +8,7 @@ PROJECT := setup.py $(wildcard classifiers/data/images/csrc/*)
 setup: .conda/.installed
 setup-ipex: .conda-ipex/.installed
 
-.conda/.installed: EXTRAS := export,avif,heic,hf,mlflow,wandb,test,lint
+.conda/.installed: EXTRAS := export,avif,heic,hf,parquet,remote,mlflow,wandb,test,lint
 .conda-ipex/.installed: EXTRAS := ipex,test
 .conda-ipex/.created: PINS := pytorch=2.8
 

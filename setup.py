@@ -13,6 +13,8 @@ EXTRAS = {
     "hf": ["transformers>=5.27"],
     "mlflow": ["mlflow-skinny>=3", "sqlalchemy", "alembic"],  # the last two for a local store
     "wandb": ["wandb>=0.22"],
+    "parquet": ["pyarrow"],
+    "remote": ["fsspec", "s3fs"],  # other stores take their own package, such as gcsfs
     "heic": ["pillow-heif"],
     "avif": ["pillow-avif-plugin"],  # for builds of Pillow without AVIF, such as conda-forge's
     "dali": ["nvidia-dali-cuda120"],
@@ -24,6 +26,7 @@ EXTRAS = {
         "psutil",
         "scikit-learn",
         "webdataset",
+        "datasets",
         "nbclient",
         "ipykernel",
     ],
