@@ -3,15 +3,13 @@
 import contextlib
 import dataclasses
 import io
-import json
 import logging
 import os
 import shutil
-import tarfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -25,7 +23,8 @@ from classifiers.data.sampler import scramble
 from classifiers.data.sources import ImageDataset
 from classifiers.data.sources.catalog import SPLITS, Catalog
 from classifiers.data.sources.index_file import write_index
-from classifiers.data.sources.shards import INDEX_NAME, OWNER, STAGING_NAME, pack_files
+from classifiers.data.sources.shard_writer import ShardWriter, label_members
+from classifiers.data.sources.shards import INDEX_NAME, STAGING_NAME, pack_files
 from classifiers.data.threaded import map_in_threads
 from classifiers.errors import require
 from classifiers.files import explain_write_errors, locked, sync_folder
@@ -79,7 +78,7 @@ def pack_dataset(
         return _encode(dataset, order[position], short_side, raw, quality)
 
     with explain_write_errors(folder), _staging(folder) as staging:
-        with contextlib.closing(_Shards(staging, shard_bytes)) as shards:
+        with contextlib.closing(ShardWriter(staging, shard_bytes)) as shards:
             encoded = zip(order, map_in_threads(encode, len(order), workers))
             for index, (data, fault) in tqdm(
                 encoded, "packing", len(order), leave=False, disable=None, unit=" images"
@@ -89,7 +88,7 @@ def pack_dataset(
                     logger.warning(f"Unreadable image {dataset.path(index)}: {fault}")
                 suffix = _SUFFIXES.get(data[:2]) or Path(name).suffix[1:].lower() or "img"
                 shards.begin_sample("all" if catalog.is_unsplit else SPLITS[catalog.splits[row]])
-                for part, content in _label_members(dataset, index, name).items():
+                for part, content in label_members(dataset, index, name).items():
                     shards.add(f"{row:09d}.{part}", content)
                 places[row] = shards.add(f"{row:09d}.{'bad' if fault else suffix}", data)
                 checksums[row] = zlib.crc32(data)
@@ -115,17 +114,6 @@ def pack_dataset(
         sync_folder(folder)
         write_index(folder / INDEX_NAME, packed)
     return packed
-
-
-def _label_members(dataset: ImageDataset, index: int, name: str) -> dict[str, bytes]:
-    """By suffix. `.cls` is one class number, so several labels have none."""
-    label = dataset.labels[index]
-    if label.ndim:
-        classes = [dataset.classes[number] for number in np.flatnonzero(label)]
-        facts = {"path": name, "classes": classes, "targets": label.tolist()}
-        return {"json": json.dumps(facts).encode()}
-    facts = {"path": name, "class": dataset.classes[label]}
-    return {"cls": b"%d" % label, "json": json.dumps(facts).encode()}
 
 
 def _encode(
@@ -178,37 +166,3 @@ def _staging(folder: Path) -> Iterator[Path]:
             for shard in staging.glob("*.tar"):
                 shard.unlink()
     shutil.rmtree(staging)
-
-
-class _Shards:
-    """Writes tar files by hand, to know where each member lies."""
-
-    def __init__(self, folder: Path, limit: int) -> None:
-        self.folder, self.limit = folder, limit
-        self.sizes: dict[str, int] = {}
-        self._file: IO[bytes] = io.BytesIO()
-        self._split = self._name = ""
-
-    def begin_sample(self, split: str) -> None:
-        if split != self._split or self._file.tell() >= self.limit:
-            self.close()
-            number = sum(name.startswith(f"{split}-") for name in self.sizes)
-            self._split, self._name = split, f"{split}-{number:06d}.tar"
-            self._file = open(self.folder / self._name, "wb")  # noqa: SIM115
-
-    def add(self, name: str, data: bytes) -> tuple[int, int, int]:
-        """Returns the shard's number, and the offset and size of the data."""
-        member = tarfile.TarInfo(name)
-        member.size, member.uname = len(data), OWNER
-        self._file.write(member.tobuf())
-        offset = self._file.tell()
-        self._file.writelines([data, bytes(-len(data) % tarfile.BLOCKSIZE)])
-        return len(self.sizes), offset, len(data)
-
-    def close(self) -> None:
-        if self._name and not self._file.closed:
-            with self._file as file:
-                file.write(bytes(2 * tarfile.BLOCKSIZE))
-                file.flush()
-                os.fsync(file.fileno())
-                self.sizes[self._name] = file.tell()
