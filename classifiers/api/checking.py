@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from classifiers.api.guest import as_guest, framed
+from classifiers.api.tables import as_root
 from classifiers.audit import Audit, remedies
 from classifiers.audit.check import FAULTS
 from classifiers.data.bare_keys import parse_keys
@@ -44,7 +45,7 @@ class Checked:
 
 
 def check_dataset(
-    root: Place,
+    root: Place | Any,
     *,
     json: Place | None = None,
     html: Place | None = None,
@@ -56,12 +57,13 @@ def check_dataset(
     """Reads every image, and finds unreadable files, duplicates, leaks and label conflicts.
 
     Args:
+        root: as `fit` takes it.
         json, html, proposals: where the findings, the page and the proposed corrections go.
         overwrite: replace files there that an earlier check did not write.
         keys: the dataset's, such as `label_column=1` or `corrections=FILE`.
     """
     require(workers is None or workers > 0, f"workers must be positive, not {workers}.")
-    root, keys = os.fspath(root), parse_keys(keys)
+    root, keys = os.fspath(as_root(root)), parse_keys(keys)
     file, page, table = (Path(place) if place else None for place in (json, html, proposals))
     with log_to_console(), scanning_once():
         dataset = ImageDataset(root, "all", **keys)

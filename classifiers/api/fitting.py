@@ -4,12 +4,14 @@ import logging
 import os
 import signal
 from pathlib import Path
+from typing import Any
 
 from omegaconf import DictConfig
 
 from classifiers.api import reuse
 from classifiers.api.guest import as_guest
 from classifiers.api.result import Run, version_of
+from classifiers.api.tables import as_root
 from classifiers.checkpoint.store import FINAL
 from classifiers.config import apply_overrides, read_options
 from classifiers.config.overrides import Overrides, keys_of
@@ -27,7 +29,7 @@ _ROOT, _OUTPUT = "dataloader.train.dataset.root", "train.output_dir"
 
 @as_guest
 def fit(
-    root: Place | None = None,
+    root: Place | Any = None,
     recipe: Place | DictConfig = "fewshot",
     output_dir: Place | None = None,
     overrides: Overrides | None = None,
@@ -38,7 +40,8 @@ def fit(
     """Trains on the images in `root`. The same call again continues the run, or returns it.
 
     Args:
-        root: a dataset in any layout. None keeps the recipe's.
+        root: a dataset in any layout, a `datasets.Dataset` or `DatasetDict`, or a pandas table of
+            paths and labels. None keeps the recipe's.
         recipe: a shipped recipe's name, a config file, or a config, which is left unchanged.
         output_dir: by default the recipe's, with a number added if another run is there.
         overrides: values by dotted key, or the command line's `key=value` strings.
@@ -52,7 +55,7 @@ def fit(
     require(not (resume and overwrite), "overwrite=True starts a new run. Drop it or resume=True.")
     overrides = overrides or ()
     with log_to_console(), scanning_once():
-        cfg = read_config(recipe, overrides)
+        cfg, root = read_config(recipe, overrides), as_root(root)
         for name, key, place in (("root", _ROOT, root), ("output_dir", _OUTPUT, output_dir)):
             if place is not None:
                 require(

@@ -15,6 +15,7 @@ from classifiers.config.load import copy_config
 from classifiers.config.nodes import calls
 from classifiers.config.save import INPUTS_KEY, LIVE_PREFIX
 from classifiers.data import ImageDataset, following
+from classifiers.data.sources.parquet_cache import packs_folder
 from classifiers.data.splits import follow_training
 from classifiers.engine.folder import RunFolder
 from classifiers.errors import some_of
@@ -48,6 +49,8 @@ def stamp_inputs(cfg: DictConfig) -> bool:
     if str(network).startswith("hf/"):
         files += map(str, sorted(Path(network.removeprefix("hf/")).expanduser().glob("*")))
     files.append(os.path.expanduser(own.train.init_checkpoint or ""))
+    copies = os.path.join(packs_folder(), "")  # which say nothing that their sources do not
+    files = [file for file in files if not file.startswith(copies)]
     for mark in _marks(list(filter(os.path.isfile, dict.fromkeys(files)))):
         digest.update(mark)
     cfg[INPUTS_KEY] = f"sha256:{digest.hexdigest()[:32]}"

@@ -124,6 +124,11 @@ class _Sample:
         )
 
 
+def find_column(sheet: Sheet, key: str, column: Column) -> int:
+    """The position of the column that a key states."""
+    return _Sample(sheet).find(key, column)
+
+
 def propose_columns(sheet: Sheet, options: ReadOptions) -> Proposal:
     sample = _Sample(sheet)
     warnings: list[str] = []

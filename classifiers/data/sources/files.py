@@ -18,6 +18,7 @@ from classifiers.data.images.picture import DecodedPicture, DeepPicture
 from classifiers.data.sources import storage
 from classifiers.data.sources.dataset import ImageDataset
 from classifiers.data.sources.opening import resolve_root
+from classifiers.data.sources.parquet import parquet_images
 from classifiers.data.sources.shards import is_pack
 from classifiers.data.sources.source import ImageSource
 from classifiers.data.sources.walk import find_images
@@ -72,6 +73,9 @@ def _at_path(path: str) -> Iterator[Item]:
         pack = ImageDataset(path, "all")
         yield from ((pack.path(n), functools.partial(pack.open, n)) for n in range(len(pack)))
         return
+    if rows := list(parquet_images(path)):
+        yield from ((name, functools.partial(_from_reader, read)) for name, read in rows)
+        return
     files = (
         [os.path.join(path, n) for n in find_images(path, "")]
         if storage.is_folder(path)
@@ -80,6 +84,10 @@ def _at_path(path: str) -> Iterator[Item]:
     if not files:
         yield path, functools.partial(_refuse, "the folder holds no images")
     yield from ((file, functools.partial(_from_file, file)) for file in files)
+
+
+def _from_reader(read: Callable[[], bytes]) -> Picture:
+    return open_picture(read())
 
 
 def _from_file(path: str) -> Picture:

@@ -23,6 +23,7 @@ from classifiers.data.sources.guess_tables import (
 )
 from classifiers.data.sources.locate import Locator
 from classifiers.data.sources.options import COLUMN_KEYS, ReadOptions
+from classifiers.data.sources.parquet_files import find_parquet, is_parquet
 from classifiers.data.sources.published import KAGGLE_IMAGES, is_food101
 from classifiers.data.sources.shards import find_shards, is_pack
 from classifiers.data.sources.table import read_table
@@ -51,24 +52,30 @@ class Plan:
     splits: dict[int, str] = field(default_factory=dict)  # the folder of each
     tables: list[Locator] = field(default_factory=list)
     shards: dict[str, int] = field(default_factory=dict)  # the split of each
+    parquet: list[str] = field(default_factory=list)
 
 
 def propose_for_file(builder: CatalogBuilder, file: str, options: ReadOptions) -> Plan:
     for suffixes, advice in _NOT_TABLES.items():
         require(not file.lower().endswith(suffixes), f"{file} {advice}")
     layout = "shards" if file.endswith(".tar") else "table"
+    layout = "parquet" if is_parquet(file) or options.layout == "parquet" else layout
     require(
         options.layout in ("auto", layout),
         f"{file} is a file, but layout={options.layout} reads a folder.",
     )
     if layout == "shards":
         return Plan(layout, shards={os.path.basename(file): TRAIN})
+    if layout == "parquet":
+        return Plan(layout, parquet=[os.path.basename(file)])
     builder.watch(file)
     return Plan(layout, tables=[Locator(builder, read_table(file, options)._replace(split=None))])
 
 
 def propose_for_folder(builder: CatalogBuilder, options: ReadOptions) -> Plan:
     """Moves `builder.base` down to the dataset."""
+    if files := _find_parquet(builder, options):
+        return Plan("parquet", parquet=files)
     passed_over = _unwrap(builder, options)
     base, layout = builder.base, options.layout
     entries = list_folder(base)
@@ -104,6 +111,25 @@ def propose_for_folder(builder: CatalogBuilder, options: ReadOptions) -> Plan:
     if unused := [name for name in others if holds_images(os.path.join(base, name))]:
         builder.warnings.append(f"Folders not named as a split are left out: {some_of(unused)}.")
     return Plan(layout, splits)
+
+
+def _find_parquet(builder: CatalogBuilder, options: ReadOptions) -> list[str]:
+    """Files that hold the images, or else those that list images which nothing else labels."""
+    base, is_stated = builder.base, options.layout == "parquet"
+    if not is_stated and (options.layout != "auto" or is_pack(base)):
+        return []
+    files = find_parquet(builder, is_stated)
+    require(files or not is_stated, f"{base} has no .parquet files, which layout=parquet reads.")
+    if files or options.label_pattern:
+        return files
+    builder.watch(base)
+    entries = list_folder(base)
+    files = list(filter(is_parquet, entries.others))
+    if not files or len(entries.folders) > 1 or table_names(entries):
+        return []
+    insides = [entries, *(list_folder(os.path.join(base, name)) for name in entries.folders)]
+    has_more = any(name.endswith(".tar") for inside in insides for name in inside.others)
+    return [] if has_more or any(e.folders or table_names(e) for e in insides[1:]) else files
 
 
 def find_splits(root: str, entries: Entries, labelled_flat: bool = False) -> dict[int, str]:

@@ -39,7 +39,7 @@ def cached_scan(root: str, options: ReadOptions) -> Catalog:
             return catalog
         started = time.time_ns()
         catalog = scan(root, options)
-        is_pack = len(catalog.checksums) > 0  # which has an index of its own
+        is_pack = len(catalog.checksums) and not catalog.watched  # which has an index of its own
         if len(catalog) < _WORTH_CACHING or is_pack or not _had_settled(catalog, started):
             return catalog
         try:

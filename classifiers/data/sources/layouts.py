@@ -21,6 +21,7 @@ from classifiers.data.sources.folders import (
 from classifiers.data.sources.guess import Plan, propose_for_file, propose_for_folder
 from classifiers.data.sources.listed import add_tables
 from classifiers.data.sources.options import LAYOUTS, TABLE_KEYS, TRAINING_PREFIX, ReadOptions
+from classifiers.data.sources.parquet import add_parquet
 from classifiers.data.sources.published import add_food101
 from classifiers.data.sources.shards import add_shards, open_pack
 from classifiers.errors import UserError, require
@@ -63,14 +64,21 @@ def _scan(root: str, options: ReadOptions) -> Catalog:
     if plan.layout == "pack":
         return _read_pack(builder.base, options)
     options.refuse_unused(LAYOUTS[plan.layout], root, plan.layout)
-    description = _read(builder, plan, root, options)
+    if plan.layout == "parquet":
+        description, (keys, images) = "Parquet", add_parquet(builder, root, plan.parquet, options)
+        tables = [keys]
+    else:
+        description, images = _read(builder, plan, root, options), None
+        tables = [found.table.keys for found in plan.tables]
     if not len(builder):
         nothing = (
             f"{root} has no labelled images." if is_file else f"There are no images in {root}."
         )
         raise UserError(next(iter(builder.problems.values()), nothing))
-    builder.chosen = _guessed(plan, options, builder.multi_label)
+    builder.chosen = _guessed(plan.layout, tables, options, builder.multi_label)
     catalog = builder.build(description)
+    if images:
+        return images.place(catalog)
     return _within(archive, catalog) if archive else catalog
 
 
@@ -136,10 +144,11 @@ def _read_pack(folder: str, options: ReadOptions) -> Catalog:
     return catalog
 
 
-def _guessed(plan: Plan, options: ReadOptions, multi_label: bool) -> dict[str, Any]:
+def _guessed(
+    layout: str, tables: list[dict[str, Any]], options: ReadOptions, multi_label: bool
+) -> dict[str, Any]:
     """The keys that were not stated, and that hold for every table."""
-    keys: dict[str, Any] = {"layout": plan.layout} if options.layout == "auto" else {}
-    tables = [found.table.keys for found in plan.tables]
+    keys: dict[str, Any] = {"layout": layout} if options.layout == "auto" else {}
     for key, value in tables[0].items() if tables else ():
         if value is not None and not options.stated([key]) and all(t[key] == value for t in tables):
             keys[key] = value

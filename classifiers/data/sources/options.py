@@ -22,6 +22,7 @@ LAYOUTS = {
     "pattern": ("label_pattern", "label_separator"),
     "table": TABLE_KEYS,
     "food101": ("encoding",),
+    "parquet": (*COLUMN_KEYS, "label_pattern", "label_separator"),
     "shards": (),
     "pack": (),
 }

@@ -19,7 +19,7 @@ from classifiers.data.sources.cells import (
     title_key,
     whole_numbers,
 )
-from classifiers.data.sources.columns import Columns, propose_columns
+from classifiers.data.sources.columns import Columns, Proposal, propose_columns
 from classifiers.data.sources.options import ReadOptions
 from classifiers.data.sources.sheet import Sheet, read_sheet
 from classifiers.errors import UserError, require, some_of
@@ -58,7 +58,11 @@ class Table(NamedTuple):
 def read_table(file: str, options: ReadOptions | None = None) -> Table:
     """Reads by the stated keys, and by what is proposed for the others."""
     sheet = read_sheet(file, options := options or ReadOptions())
-    columns, keys, is_plain, warnings = propose_columns(sheet, options)
+    return table_of(sheet, propose_columns(sheet, options))
+
+
+def table_of(sheet: Sheet, proposal: Proposal) -> Table:
+    file, (columns, keys, is_plain, warnings) = sheet.file, proposal
     try:
         rows = read_rows(sheet, columns)
     except UserError as error:
