@@ -53,6 +53,7 @@ class Evaluation(Hook):
             self._check_metric([_LOGGED_AS.get(name, name) for name in names])
         self.best: float | None = None
         self.best_iteration, self.since_best = -1, 0
+        self.last_ranked = -1  # a resumed run may score that iteration again
         self.best_scores: dict[str, float] = {}  # all of those of `model_best.pth`
         self.chose_best = False  # whether that file was chosen by this metric, on this data
 
@@ -103,8 +104,8 @@ class Evaluation(Hook):
             if comm.is_main_process():
                 set_aside(store.folder, [] if replaces_own else [store.folder / BEST])
                 store.save_best(self.checkpoints.content("hooks_pending"))
-        elif self.best_iteration != self.trainer.iter:
-            self.since_best += 1
+        elif self.trainer.iter not in (self.best_iteration, self.last_ranked):
+            self.since_best, self.last_ranked = self.since_best + 1, self.trainer.iter
         if self.is_out_of_patience:
             logger.info(
                 f"Stopping early: {self.since_best} evaluations without a better {self.metric}"
@@ -119,15 +120,8 @@ class Evaluation(Hook):
         return self.patience is not None and self.since_best >= self.patience
 
     def state_dict(self) -> dict[str, Any]:
-        keys: tuple[str, ...] = (
-            "metric",
-            "lower_is_better",
-            "data",
-            "best",
-            "best_iteration",
-            "since_best",
-        )
-        keys += ("best_scores", "chose_best")
+        keys = ["metric", "lower_is_better", "data", "best", "best_iteration", "since_best"]
+        keys += ["best_scores", "chose_best", "last_ranked"]
         return {key: getattr(self, key) for key in keys}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -135,10 +129,11 @@ class Evaluation(Hook):
         if state["data"] != self.data:
             logger.warning("The validation dataset has changed, so the best score starts again.")
             return
-        self.best_iteration, self.best_scores = (
+        self.best_iteration, self.last_ranked = (
             state["best_iteration"],
-            state.get("best_scores", {}),
+            state.get("last_ranked", -1),
         )
+        self.best_scores = state.get("best_scores", {})
         if (state["metric"], was_lower) == (self.metric, self.lower_is_better):
             self.best, self.since_best = state["best"], state["since_best"]
             self.chose_best = state.get("chose_best", self.best is not None)
