@@ -61,6 +61,7 @@ def do_train(job: Job, should_resume: bool = False, overwrite: bool = False) -> 
     model = build_model(card, weights, cfg.model, new_classes=not saved, resample=not saved)
     check_model(model, card, test.image_sizes if test else [], train.image_sizes)
     record = _record(run, job.config_text, model, job.device, saved.run if saved else None)
+    plain = hooks.plain_copy(model) if options.store_known_images else None
     if cfg.train.fit_head and not saved:
         job.device.place(model, record.channels_last)
         fit_head(model, card, train, test, job.test_precision, is_needed=bool(options.fit_head))
@@ -79,7 +80,6 @@ def do_train(job: Job, should_resume: bool = False, overwrite: bool = False) -> 
         ranking = cfg.train.best_metric, options.patience, options.lower_is_better
         evaluation = hooks.Evaluation(tester, checkpoints, eval_period, *ranking)
     tracking = hooks.Tracking(trackers, folder.path, cfg, is_new=not saved)
-    known = hooks.StoreKnownImages(checkpoints, card, test, job.test_precision, job.stop.received)
     trainer.register_hooks(
         [
             None if saved else hooks.Begin(folder, job.config_text),
@@ -87,7 +87,9 @@ def do_train(job: Job, should_resume: bool = False, overwrite: bool = False) -> 
             hooks.LearningRate(build_schedule(cfg.get("lr_multiplier")), length.scores_start),
             hooks.Averaging(average, options.ema.period) if average else None,
             evaluation,
-            known if options.store_known_images else None,
+            hooks.StoreKnownImages(
+                plain, checkpoints, card, test, job.test_precision, job.stop.received
+            ),
             *build(cfg.train.hooks),
             hooks.Logging(folder.path, length, options.log_period, eval_period),
             hooks.Advice(folder, tester),

@@ -1,5 +1,8 @@
 """What a run keeps of its training images, and the images that it then rejects."""
 
+import signal
+import threading
+
 import numpy as np
 import pytest
 import torch
@@ -7,8 +10,17 @@ from sklearn.neighbors import NearestNeighbors
 
 from classifiers import Predictor, UserError
 from classifiers.checkpoint import KnownImages, open_checkpoint
+from classifiers.device import Device
 from classifiers.engine.hooks import known as hook
-from tests.helpers import TINY, read_rows, succeeds, write_photos
+from classifiers.errors import Stopped
+from tests.helpers import TINY, assert_same, read_rows, succeeds, write_photos
+
+WORST = ["train.best_metric=val_loss", "train.lower_is_better=false", "train.eval_period=5"]
+
+
+def assert_own_features(predictor, digits):
+    expected = torch.nn.functional.normalize(torch.tensor(predictor.embed(digits / "train")))
+    assert torch.allclose(predictor.restored.known.features.float(), expected, atol=1e-3)
 
 
 def test_a_twentieth_of_further_known_images_is_rejected():
@@ -46,17 +58,12 @@ def test_the_column(trained, digits, tmp_path):
 
 @pytest.mark.parametrize("processes", [1, pytest.param(2, marks=pytest.mark.drill)])
 def test_each_set_of_weights_has_its_own(run, digits, processes):
-    worst = ["train.best_metric=val_loss", "train.lower_is_better=false", "train.eval_period=5"]
-    arguments = [*worst, "train.ema.enabled=true", "train.ema.decay=0.9", "--num-gpus", processes]
+    arguments = [*WORST, "train.ema.enabled=true", "train.ema.decay=0.9", "--num-gpus", processes]
     (run.train if processes == 1 else run.spawn)(*arguments)
     assert run.checkpoint("model_best.pth")["iteration"] < run.checkpoint()["iteration"]
     for name in ("model_best.pth", "model_final.pth"):
         for ema in (False, True):
-            predictor = Predictor(run.folder / name, TINY, ema=ema)
-            expected = torch.nn.functional.normalize(
-                torch.tensor(predictor.embed(digits / "train"))
-            )
-            assert torch.allclose(predictor.restored.known.features.float(), expected, atol=1e-3)
+            assert_own_features(Predictor(run.folder / name, TINY, ema=ema), digits)
 
 
 def test_its_size_is_bounded_and_shared_among_the_classes(run, digits, monkeypatch):
@@ -74,3 +81,31 @@ def test_a_checkpoint_without_them_says_so(run):
     run.train("train.store_known_images=false", "train.max_iter=1")
     with pytest.raises(UserError, match="store_known_images"):
         Predictor(run.folder / "model_final.pth", TINY, reject_unknown=True)
+
+
+def test_what_training_does_to_the_network_plays_no_part(run, digits, monkeypatch):
+    """Compiling binds a network to its own weights, and SyncBatchNorm's group cannot be copied."""
+
+    def compile_(device, network):
+        network.forward = lambda images, forward=network.forward: forward(images)
+        network.group = threading.Lock()
+
+    monkeypatch.setattr(Device, "compile", compile_)
+    run.train(*WORST, "train.compile=true")
+    assert run.checkpoint("model_best.pth")["iteration"] < run.checkpoint()["iteration"]
+    for name in ("model_best.pth", "model_final.pth"):
+        assert_own_features(Predictor(run.folder / name, TINY), digits)
+
+
+def test_a_stop_while_they_are_stored_changes_nothing(run, monkeypatch):
+    def stop(*arguments):
+        raise Stopped(signal.SIGTERM)
+
+    arguments = [*WORST, "train.patience=1"]
+    whole = run.sibling("whole").train(*arguments)
+    with monkeypatch.context() as patch:
+        patch.setattr(hook, "features_of", stop)
+        assert run.attempt(*arguments).code == 128 + signal.SIGTERM
+    run.train(*arguments, "--resume").assert_equals(whole)
+    for name in ("model_best.pth", "model_final.pth"):
+        assert_same(run.checkpoint(name)["known"], whole.checkpoint(name)["known"])

@@ -2,7 +2,7 @@
 
 from classifiers.engine.hooks.advice import Advice
 from classifiers.engine.hooks.evaluation import Evaluation, Report
-from classifiers.engine.hooks.known import StoreKnownImages
+from classifiers.engine.hooks.known import StoreKnownImages, plain_copy
 from classifiers.engine.hooks.saving import Begin, Checkpoints, StopOnSignal
 from classifiers.engine.hooks.tracking import Tracking, build_trackers
 from classifiers.engine.hooks.weights import Averaging, LearningRate
@@ -21,4 +21,5 @@ __all__ = [
     "StoreKnownImages",
     "Tracking",
     "build_trackers",
+    "plain_copy",
 ]

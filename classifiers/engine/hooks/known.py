@@ -6,9 +6,10 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from detectron2.utils import comm
+from torch import nn
 
 from classifiers.checkpoint import KnownImages, ModelCard, read_checkpoint
+from classifiers.checkpoint.contents import Weights
 from classifiers.checkpoint.store import BEST
 from classifiers.data.labels import rarest_labels
 from classifiers.data.splits import Split
@@ -19,57 +20,69 @@ from classifiers.engine.trainer import Hook
 from classifiers.errors import Stopped, require
 from classifiers.evaluation.features import with_cache
 from classifiers.evaluation.passes import can_sample, features_of, plain_loader, random_sample
-from classifiers.modeling.weights import load_weights
 
 logger = logging.getLogger(__name__)
 _FEWEST, _PER_CLASS, _MOST = 1000, 5, 5000  # training images kept
 _HELD_OUT = 500
 _KEYS = {"model": "known", "ema": "ema_known"}  # in a checkpoint
+_GIVING_UP = "The checkpoints will not serve --reject-unknown"
+
+
+def plain_copy(model: nn.Module) -> nn.Module | None:
+    """For `StoreKnownImages`, before the trainer changes the model: a compiled one hides its
+    features, IPEX's takes no other weights, and SyncBatchNorm cannot be copied."""
+    try:
+        return copy.deepcopy(model) if hasattr(model, "features") else None
+    except Exception as error:  # of the user's own network, which may train all the same
+        logger.warning(f"{_GIVING_UP}: the model cannot be copied ({error}).")
+        return None
 
 
 class StoreKnownImages(Hook):
-    """Comes after `Evaluation`. It works once, at the end, for the final and the best weights."""
+    """Comes after `Evaluation`. It works once, at the end, for the final and the best weights.
+
+    Args:
+        model: a `plain_copy`, which is given each set of weights in turn.
+    """
 
     def __init__(
         self,
+        model: Any,
         checkpoints: Checkpoints,
         card: ModelCard,
         test: Split | None,
         precision: Precision,
         stop_signal: Callable[[], int],
     ) -> None:
-        self.checkpoints, self.card, self.test = checkpoints, card, test
+        self.model, self.checkpoints, self.card, self.test = model, checkpoints, card, test
         self.precision, self.stop_signal = precision, stop_signal
 
     def after_step(self) -> None:
         trainer = self.trainer
-        if not (trainer.is_last and can_sample(trainer.split) and hasattr(trainer.net, "features")):
+        if not (trainer.is_last and self.model is not None and can_sample(trainer.split)):
             return
         trainer.check_losses()
-        trainer.check_weights()
+        final = self.checkpoints.weights()
         try:
-            self._store()
+            self._store(final)
         except Stopped as stop:
             raise save_and_stop(stop, self.checkpoints, "hooks_pending") from None
         except Exception as error:  # of the user's own code, and no reason to lose a finished run
-            logger.warning(f"The checkpoints will not serve --reject-unknown: {error}")
+            logger.warning(f"{_GIVING_UP}: {error}")
 
-    def _store(self) -> None:
-        trainer, average, store = self.trainer, self.checkpoints.average, self.checkpoints.store
-        models = {"model": trainer.net} | ({"ema": average.model} if average else {})
-        is_frozen = getattr(trainer.net, "freeze_backbone", False)
-        final = {_KEYS[key]: self._fit(model, is_frozen) for key, model in models.items()}
-        self.checkpoints.facts = self.checkpoints.facts | final
-        best = on_main(self._best_without_known)
-        if not best:
-            return
-        if best["iteration"] != trainer.iter:
-            twin, final = copy.deepcopy(trainer.net), {}
-            is_start = self.checkpoints.length.is_start(best["iteration"])
-            for key in filter(best.get, _KEYS):
-                load_weights(twin, best[key], BEST)
-                final[_KEYS[key]] = self._fit(twin, is_frozen or is_start)
-        on_main(lambda: store.save_best(best | final))
+    def _store(self, final: dict[str, Any]) -> None:
+        self.precision.device.place(self.model, self.checkpoints.facts["channels_last"])
+        known = self._known(final)
+        self.checkpoints.facts = self.checkpoints.facts | known
+        if best := on_main(self._best_without_known):
+            best |= known if best["iteration"] == final["iteration"] else self._known(best)
+            on_main(lambda: self.checkpoints.store.save_best(best))
+
+    def _known(self, checkpoint: dict[str, Any]) -> dict[str, Any]:
+        is_cached = getattr(self.model, "freeze_backbone", False)
+        is_cached |= self.checkpoints.length.is_start(checkpoint["iteration"])
+        keys = filter(checkpoint.get, _KEYS)
+        return {_KEYS[key]: self._fit(checkpoint[key], is_cached) for key in keys}
 
     def _best_without_known(self) -> dict[str, Any] | None:
         """Unless that file is not this run's."""
@@ -78,10 +91,11 @@ class StoreKnownImages(Hook):
         is_own = all(best.get(key) == facts[key] for key in ("seed", "class_names"))
         return best if is_own and "known" not in best else None
 
-    def _fit(self, model: Any, is_cached: bool) -> dict[str, Any]:
-        train, test = self.trainer.split, self.test
-        if comm.get_world_size() > 1:  # each rank has its own BatchNorm statistics
-            copy_from_main(model.buffers(), self.precision.device)
+    def _fit(self, weights: Weights, is_cached: bool) -> dict[str, Any]:
+        model, train, test = self.model, self.trainer.split, self.test
+        (state := model.state_dict()).update(weights)  # it carries the modules' versions
+        model.load_state_dict(state)
+        copy_from_main(model.buffers(), self.precision.device)  # each rank has its own statistics
         model, how = with_cache(model) if is_cached else model, (self.precision, self.stop_signal)
         known = features_of(model, plain_loader(self.card, train, test), self._sample(), *how).rows
         require(len(known), "none of the sampled training images can be read.")

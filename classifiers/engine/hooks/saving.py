@@ -47,16 +47,18 @@ class Checkpoints(Hook):
         self.facts, self.average = facts, average
         self._saved: tuple[int, Path] | None = None
 
-    def content(self, status: str) -> dict[str, Any]:
-        """`status` is as in `Progress`."""
+    def weights(self) -> dict[str, Any]:
         self.trainer.check_weights()
-        return self.facts | {
+        return {
             "model": self.trainer.net.state_dict(),
             "ema": self.average.model.state_dict() if self.average else None,
-            "trainer": self.trainer.state_dict(),
             "iteration": self.trainer.iter,
-            "status": status,
         }
+
+    def content(self, status: str) -> dict[str, Any]:
+        """`status` is as in `Progress`."""
+        progress = {"trainer": self.trainer.state_dict(), "status": status}
+        return self.facts | self.weights() | progress
 
     def save(self, status: str = "running") -> Path | None:
         """`check_losses` must have run since the last step."""
