@@ -77,8 +77,8 @@ class Scored:
         return "" if label == NO_CLASS else self.name(label)
 
     def calibration_bins(self) -> np.ndarray:
-        """`metrics.bin_sums` of all images together."""
-        return metrics.bin_sums(self.confidence[None], self.correct[None])[0]
+        """`metrics.bin_sums` of all images together. Thresholds play no part."""
+        raise NotImplementedError
 
     @functools.cached_property
     def per_class(self) -> dict[str, dict[str, Any]]:
@@ -138,6 +138,7 @@ class Predictions(Scored):
     rankings: dict[int, Ranking] = field(default_factory=dict)
     odds: list[Odds] = field(default_factory=list)
     odds_of: Callable[[int], np.ndarray] | None = None
+    likeliest: np.ndarray | None = None  # with thresholds: the top probability, and if it is right
 
     TITLES = (
         ("accuracy", "top-1 accuracy"),
@@ -164,15 +165,17 @@ class Predictions(Scored):
             f"{count} outputs. Set model.model.num_classes to the number of classes.",
         )
         valid = ~log_p.isnan().any(1)
-        predicted, confidence = logits.argmax(1), log_p.amax(1).exp()
+        predicted, confidence, kept = logits.argmax(1), log_p.amax(1).exp(), {}
         if thresholds:
+            is_right = (predicted == labels) & valid
+            kept["likeliest"] = torch.stack([confidence.nan_to_num(), is_right], 1)
             probabilities = (task := SingleLabel()).probabilities(logits)
             has_class, predicted = task.decisions(probabilities, thresholds).max(1)
             predicted = torch.where(has_class, predicted, NO_CLASS)
             confidence = task.confidence(probabilities, thresholds)
         predicted = torch.where(valid, predicted, BROKEN)
         top5 = logits.topk(min(5, count)).indices
-        kept = {
+        kept |= {
             "labels": labels,
             "predicted": predicted,
             "confidence": confidence.nan_to_num(),
@@ -199,6 +202,10 @@ class Predictions(Scored):
         """The mean recall of the classes that occur."""
         support, hits = np.bincount(self.labels), np.bincount(self.labels, self.correct)
         return float((hits[support > 0] / support[support > 0]).mean())
+
+    def calibration_bins(self) -> np.ndarray:
+        pair = (self.confidence, self.correct) if self.likeliest is None else self.likeliest.T
+        return metrics.bin_sums(*(column[None] for column in pair))[0]
 
     def class_counts(self) -> list[np.ndarray]:
         size = int(max(self.labels.max(), self.predicted.max())) + 1

@@ -72,6 +72,11 @@ def test_an_image_may_get_no_class(trained, digits, run, tmp_path):
     run.train("--eval-only", f"train.init_checkpoint={result.path}")
     assert [row["prediction"] for row in run.predictions] == [r.prediction for r in results]
     assert "not finite" not in run.output
+    # A probability is as good as before when its image is given no class.
+    claimed = np.array([r.probabilities[0] for r in results])
+    gaps = claimed - [f"/val/{r.classes[0]}/" in r.path for r in results]
+    error = abs(np.bincount(np.ceil(15 * claimed).astype(int), gaps)).sum() / len(results)
+    assert run.scores["calibration_error"] == pytest.approx(error, abs=1e-5)
 
 
 def test_each_of_several_labels_gets_its_threshold(finished, colours, tmp_path):  # noqa: F811
