@@ -30,9 +30,7 @@ class Calibrated:
         return str(self.path)
 
     def __repr__(self) -> str:
-        fitted = self.calibration
-        thresholds = f", and thresholds for {fitted.aim}" if fitted.aim else ""
-        return f"{self.gain}\nWrote {self.path}: temperature {fitted.temperature:g}{thresholds}."
+        return f"{self.gain}\nWrote {self.path}: {self.calibration}."
 
 
 def calibrate_checkpoint(

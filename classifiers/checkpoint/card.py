@@ -77,6 +77,10 @@ class Calibration:
     thresholds: Sequence[float | None] | None = None
     aim: str | None = None
 
+    def __str__(self) -> str:
+        thresholds = f", and thresholds for {self.aim}" if self.aim else ""
+        return f"temperature {self.temperature:g}{thresholds}"
+
 
 @dataclass(frozen=True)
 class ModelCard:

@@ -54,9 +54,8 @@ class Tester:
         self._flips = bool(ours and ours.flip_averaging)
         self._titles = dict(RESULTS[card.task].TITLES)
         self.score_names = (*self._titles, "loss") if type(first) is ClassificationAcc else ()
-        if fitted := card.calibration:
-            aim = f", and thresholds for {fitted.aim}" if fitted.aim else ""
-            logger.info(f"Calibrated: temperature {fitted.temperature:g}{aim}")
+        if card.calibration:
+            logger.info(f"Calibrated: {card.calibration}")
         if split.trained_on is not None and split.trained_on.any():
             logger.warning(
                 f"{split.trained_on.sum():,} of the {len(split.trained_on):,} images to score are "
@@ -111,6 +110,8 @@ class Tester:
             self._written["root"] = self.split.catalog.base
         if self._flips:
             self._written["flip_averaging"] = True
+        if self.card.calibration and self._predictions:  # another evaluator does not apply it
+            self._written["calibration"] = str(self.card.calibration)
         if found := self._predictions:
             if self.split.trained_on is not None:
                 found.trained_on = self.split.trained_on[found.indices]

@@ -44,6 +44,7 @@ def test_a_recall_for_one_class_in_predict_and_in_evaluation(trained, digits, ru
     run.config = "demo"
     run.train("--eval-only", f"train.init_checkpoint={file}")
     assert run.scores["per_class"][name]["recall"] == 1
+    assert "thresholds for recall=1" in (run.folder / "report.html").read_text()
     for row in run.predictions:
         ours = predicted[row["path"]]
         assert row["prediction"] == ours["prediction"]
