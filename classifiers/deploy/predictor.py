@@ -100,9 +100,11 @@ class Predictor:
         upright image's height and width, from 0 to 1."""
         images = self._prepared(LooseImages(image))
         require(len(images) == 1, f"explain takes one image, not {len(images)}.")
+        transform, number = self.restored.transform, self.number_of(target)
         try:
-            picture = images.open(0)
-            return explain(self.model, picture, self.restored.transform, self.number_of(target))
+            return explain(
+                self.model, images.open(0), transform, number, num_classes=len(self.classes) or None
+            )
         except OSError as error:
             raise _unreadable(images, 0, str(error)) from None
 

@@ -37,13 +37,14 @@ def explain(
     transform: Any,
     target: int | None = None,
     max_side: int | None = None,
+    num_classes: int | None = None,
 ) -> np.ndarray:
     """How much each pixel of the upright picture speaks for a class: float32, from 0 to 1.
 
     Exactly 0 is for the pixels that the crop leaves out.
 
     Args:
-        target: the number of a class. By default, the likeliest.
+        target, num_classes: as in `attribute`.
         max_side: shrink the map of a larger picture to this.
     """
     require(
@@ -59,7 +60,7 @@ def explain(
     width, height = _shrunk(picture, max_side)
     image = np.empty((3, *shape_of(transform.size)), np.uint8)
     transform.draw(picture, 0, image)
-    cells = attribute(model, torch.from_numpy(image), target).numpy()
+    cells = attribute(model, torch.from_numpy(image), target, num_classes).numpy()
 
     # The crop's box in the picture went to this window of the network's input.
     rows, columns = transform.window(picture, image).shape[1:]

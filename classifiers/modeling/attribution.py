@@ -45,7 +45,10 @@ class _FeatureMap(NamedTuple):
 
 
 def attribute(
-    model: ClassificationNet, image: torch.Tensor, target: int | None = None
+    model: ClassificationNet,
+    image: torch.Tensor,
+    target: int | None = None,
+    num_classes: int | None = None,
 ) -> torch.Tensor:
     """How far each cell's share is above the median, on a grid over the 3 x H x W uint8 `image`.
 
@@ -53,6 +56,7 @@ def attribute(
 
     Args:
         target: the number of a class. By default, the likeliest.
+        num_classes: if the network has further outputs, which stand for nothing.
     """
     with (
         torch.inference_mode(False),
@@ -68,7 +72,7 @@ def attribute(
             target is None or 0 <= target < len(logits),
             f"target must be the number of a class, from 0 to {len(logits) - 1}, not {target}.",
         )
-        logit = logits.max() if target is None else logits[target]
+        logit = logits[:num_classes].max() if target is None else logits[target]
         maps = list(_feature_maps(outputs, size))[::-1] if logit.requires_grad else []
         require(
             maps,

@@ -5,10 +5,11 @@ import shutil
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image, ImageOps
 
 from classifiers import Predictor, UserError
-from tests.helpers import encode, photo, read_rows, refused, succeeds, write
+from tests.helpers import encode, photo, read_rows, refused, succeeds, write, write_photos
 
 
 def test_a_column_for_each_class(trained, digits, tmp_path):
@@ -66,3 +67,29 @@ def test_explain_takes_one_image_and_a_class_by_name(trained, digits):
     ]:
         with pytest.raises(UserError, match=words):
             predictor.explain(*arguments)
+
+
+def test_an_output_that_is_no_class_is_not_explained(trained, tmp_path):
+    content = trained.checkpoint()
+    content["class_names"] = content["class_names"][:5]
+    torch.save(content, tmp_path / "a.pth")
+    whole, part = Predictor(trained.folder / "model_final.pth"), Predictor(tmp_path / "a.pth")
+    images = sorted((trained.runs.data / "val").glob("[5-9]/*"))
+    image = next(r.path for r in whole(images) if r.prediction not in part.classes)
+    assert np.array_equal(part.explain(image), whole.explain(image, part(image)[0].prediction))
+
+
+def test_all_options_on_a_pack_and_an_archive_with_odd_class_names(trained, digits, tmp_path):
+    content, names = trained.checkpoint(), ["=1+1", 'é,"猫"', "-a\nb", *"3456789"]
+    torch.save(content | {"class_names": names}, tmp_path / "a.pth")
+    photos = write_photos(tmp_path / "photos", count=1)
+    archive = shutil.make_archive(tmp_path / "photos", "zip", photos)
+    succeeds("pack", photos, tmp_path / "pack")
+    options = ["--probabilities", "--flip-averaging", "--reject-unknown", "--output"]
+    options += [tmp_path / "a.csv", "--explain", tmp_path / "out"]
+    for _ in range(2):
+        succeeds("predict", tmp_path / "a.pth", photos, archive, tmp_path / "pack", *options)
+    rows = read_rows(tmp_path / "a.csv")
+    assert list(rows[0])[4:] == [f"probability_{name}" for name in names]
+    assert len(rows) == len(list((tmp_path / "out").rglob("*.jpg"))) == 6
+    assert [list(row.values())[1:] for row in rows] == [list(r.values())[1:] for r in rows[:2]] * 3
