@@ -52,7 +52,11 @@ test-compat: setup
 test-standin: setup
 	$(PYTHON) -m pytest -q -m standin tests/standin
 
-test-services: setup
+.conda-services/.created: tests/services/environment.yml
+	python3 tools/create_env.py $< $(@D)
+	touch $@
+
+test-services: setup .conda-services/.created
 	$(PYTHON) -m pytest -q -n 2 -m services
 
 test-sanitizers: setup

@@ -7,6 +7,16 @@ from collections.abc import Iterable
 _USER = re.compile(r"(?<=://)(?:[^\s/:]*:[^/\n]*@)?(?:\S*@)?")
 _SECRET_NAME = r"[\w.-]*(?:pass|pwd|token|secret|key|sig)[\w.-]*"
 _QUERY = re.compile(rf"(?i)((?:[?&;]|%3B){_SECRET_NAME}(?:=|%3D))[^&\s'\"]*")
+# In a root, an @ may also be in a path, or follow the name of a user or a container.
+_LOGIN = re.compile(r"://[^/@]*:[^@]*@|(?<!sftp)(?<!ssh)(?<!abfs)(?<!abfss)(?<!oci)://[^/@]*@")
+NOT_IN_A_ROOT = (
+    "A dataset's URL must not hold credentials, since runs and packs record it. Put them in the "
+    "environment, ~/.aws or fsspec's configuration; see docs/buckets.md."
+)
+
+
+def has_credentials(root: str) -> bool:
+    return "://" in root and bool(_LOGIN.search(root) or _QUERY.search(root))
 
 
 def hide_credentials(text: str, uris: Iterable[str] = ()) -> str:
@@ -14,6 +24,8 @@ def hide_credentials(text: str, uris: Iterable[str] = ()) -> str:
 
     Nor any part of the passwords in `uris`, which an error may quote as a bad port or host.
     """
+    if re.match(r"[\w.]+\.root=", text) and not has_credentials(text):
+        return text
     text = _QUERY.sub(r"\1", _USER.sub("", text))
     for user in (user for uri in uris for user in _USER.findall(uri)):
         for part in re.findall(r"\w+", user.partition(":")[2] or user):

@@ -10,8 +10,8 @@ from classifiers.errors import require
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("source", metavar="SRC", help="the dataset")
-    add("target", metavar="DST", help="a new or empty folder")
+    add("source", metavar="SRC", help="the dataset: a path, or a URL such as s3://bucket/photos")
+    add("target", metavar="DST", help="a new or empty folder, or such a URL")
     add_dataset_keys(parser)
     add("--short-side", type=positive, metavar="N", help="shrink larger images to this")
     add("--raw", action="store_true", help="store pixels, which need no decoding")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 import gc
+import os
 import sys
 from collections import Counter
 from collections.abc import Iterator
@@ -60,9 +61,11 @@ def _predict(args: argparse.Namespace) -> None:
     from classifiers.deploy.results import Writer
     from classifiers.logs import log_to_console
 
-    images = LooseImages(args.inputs)
+    with log_to_console(sys.stderr):
+        images = LooseImages(args.inputs)
     paths = list(map(images.path, range(len(images))))
-    heatmaps = heatmap_files(args.explain, paths, args.inputs) if args.explain else []
+    places = list(map(os.path.abspath, paths)) if args.explain else []  # some may be URLs
+    heatmaps = heatmap_files(args.explain, places, args.inputs) if args.explain else []
     outputs = dict.fromkeys(heatmaps, "heatmap")
     outputs |= {args.output: "predicted classes"} if args.output else {}
     packs = [file for name in args.inputs for file in pack_files(Path(name).expanduser())]

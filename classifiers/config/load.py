@@ -15,6 +15,7 @@ from classifiers.config.options import add_defaults, default_train
 from classifiers.config.overrides import Overrides, apply_overrides
 from classifiers.config.save import FORMAT_VERSION, HEADER, LIVE_PREFIX
 from classifiers.config.schema import check_config
+from classifiers.credentials import NOT_IN_A_ROOT, has_credentials
 from classifiers.errors import UserError, require, suggestion
 
 PathManager.set_logging(False)  # iopath's telemetry fails, and prints a traceback
@@ -66,6 +67,9 @@ def load_config(file: str | os.PathLike[str] | DictConfig, overrides: Overrides 
     cfg.setdefault("train", {})
     add_defaults(cfg.train, default_train())
     check_config(apply_overrides(cfg, overrides))
+    for key, value in walk(cfg):
+        if isinstance(value, str) and key.endswith((".root", ".corrections")):
+            require(not has_credentials(value), NOT_IN_A_ROOT)
     return cfg
 
 

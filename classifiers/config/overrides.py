@@ -15,6 +15,7 @@ from omegaconf import DictConfig, ListConfig, OmegaConf
 
 from classifiers.config.nodes import parameters_of, target_of, walk
 from classifiers.config.schema import check_kind, declared, kind_of, kinds_of
+from classifiers.credentials import hide_credentials
 from classifiers.errors import UserError, require, suggestion
 
 Overrides = Sequence[str] | Mapping[str, Any]
@@ -40,7 +41,10 @@ def apply_overrides(cfg: DictConfig, overrides: Overrides) -> DictConfig:
         return cfg
     for override in overrides:
         key, equals, text = override.partition("=")
-        require(key and equals, f"{override!r} is not an override. Write key=value, with no space.")
+        require(
+            key and equals and "://" not in key,
+            f"{hide_credentials(override)!r} is not an override. Write key=value, with no space.",
+        )
         node, name = _locate(cfg, key)
         kinds = _expected_kinds(node, key, name)
         value = _parse(text, kinds)

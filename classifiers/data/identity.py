@@ -18,7 +18,9 @@ from classifiers.data.labels import fingerprint_of
 from classifiers.data.sources.catalog import group_hash
 from classifiers.data.sources.corrections import corrections_in
 from classifiers.data.sources.dataset import READING_KEYS, ImageDataset, read_options
+from classifiers.data.sources.opening import name_root
 from classifiers.data.sources.partition import Partition
+from classifiers.data.sources.store import is_url, is_within
 from classifiers.errors import UserError
 
 logger = logging.getLogger(__name__)
@@ -115,7 +117,8 @@ def _is_same_image(one: ImageSample, other: ImageSample) -> bool:
 
 
 def same_place(one: str | os.PathLike[str], other: str | os.PathLike[str]) -> bool:
-    return len({os.path.realpath(os.path.expanduser(root)) for root in (one, other)}) == 1
+    names = map(name_root, (one, other))
+    return len({name if is_url(name) else os.path.realpath(name) for name in names}) == 1
 
 
 def is_recorded(whole: ImageDataset, record: DatasetRecord) -> bool:
@@ -164,7 +167,7 @@ def trained_on(dataset: Any, record: DatasetRecord) -> np.ndarray | None:
         roots = [
             os.path.dirname(r) if os.path.isfile(r) else r for r in (dataset.root, record.root)
         ]
-        if os.path.commonpath(roots) in roots:  # one lies inside the other
+        if is_within(*roots) or is_within(*reversed(roots)):
             training = ImageDataset(record.root, "all", **_reading_keys(record))
             position = {dataset.path(index): index for index in range(len(dataset))}
             mask = np.zeros(len(dataset), bool)

@@ -5,9 +5,8 @@ import dataclasses
 import io
 import logging
 import os
-import shutil
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -23,15 +22,19 @@ from classifiers.data.sampler import scramble
 from classifiers.data.sources import ImageDataset
 from classifiers.data.sources.catalog import SPLITS, Catalog
 from classifiers.data.sources.index_file import write_index
+from classifiers.data.sources.opening import mount_of, name_root, reading_in_stores
 from classifiers.data.sources.shard_writer import ShardWriter, label_members
-from classifiers.data.sources.shards import INDEX_NAME, STAGING_NAME, pack_files
+from classifiers.data.sources.shards import INDEX_NAME, STAGING_NAME, pack_files, staging_in
+from classifiers.data.sources.store import is_url
 from classifiers.data.threaded import map_in_threads
+from classifiers.data.upload import EXISTS, INSIDE, StoreTarget
 from classifiers.errors import require
-from classifiers.files import explain_write_errors, locked, sync_folder
+from classifiers.files import sync_folder
 from classifiers.outputs import claim, has_content, is_ours
 
 logger = logging.getLogger(__name__)
 _SUFFIXES = {b"\xff\xd8": "jpg", b"\x89P": "png", b"P6": "ppm", b"RI": "webp"}
+_REQUESTS = 32  # at a time, for loose images in a store
 _FULL_COLOUR_QUALITY = 95  # from here on, halving the colour's resolution is the larger loss
 
 
@@ -51,25 +54,16 @@ def pack_dataset(
     Unreadable images go in as they are, so that the pack counts them as the source does. An image
     that corrections leave out keeps only its row in the index, so that no other changes its split.
     """
-    dataset, folder = ImageDataset(source, "all", **keys), Path(target).expanduser()
+    target = name_root(target) if is_url(target) else target
+    with reading_in_stores():
+        dataset = ImageDataset(source, "all", **keys)
+        workers = max(workers, _REQUESTS) if mount_of(dataset.root) else workers
     catalog = dataset.catalog
     if unused := [
         key for key in ("holdout", "folds", "fold", "intensity_range") if keys.get(key) is not None
     ]:
         logger.warning(f"A pack does not hold {' or '.join(unused)}. Give that when you train.")
-    require(
-        not dataset.surrounds(folder),
-        f"{folder} is inside the dataset, and would pass for a class. Choose another place.",
-    )
-    is_unfinished = (folder / STAGING_NAME).is_dir() and not (folder / INDEX_NAME).exists()
-    # Even an earlier pack takes `overwrite`, since it may be the only copy of its images.
-    require(
-        not folder.exists()
-        or (folder.is_dir() and (overwrite or is_unfinished or not any(folder.iterdir()))),
-        f"{folder} already exists. Choose a new or empty folder, or add --overwrite.",
-    )
-    old_files = pack_files(folder)
-    claim(dict.fromkeys(old_files, "shard"), overwrite, dataset.sources(), catalog.image_files())
+    output = (StoreTarget if is_url(target) else _FolderTarget)(target, dataset, overwrite)
     # Shuffled within each split, for readers that stream the shards.
     order = np.lexsort((scramble(np.arange(len(dataset))), catalog.splits[dataset.rows])).tolist()
     places, checksums = np.zeros((len(catalog), 3), np.int64), np.zeros(len(catalog), np.uint32)
@@ -77,7 +71,8 @@ def pack_dataset(
     def encode(position: int) -> tuple[bytes, str | None]:
         return _encode(dataset, order[position], short_side, raw, quality)
 
-    with explain_write_errors(folder), _staging(folder) as staging:
+    taken = 0
+    with output.staging() as staging:
         with contextlib.closing(ShardWriter(staging, shard_bytes)) as shards:
             encoded = zip(order, map_in_threads(encode, len(order), workers))
             for index, (data, fault) in tqdm(
@@ -88,6 +83,9 @@ def pack_dataset(
                     logger.warning(f"Unreadable image {dataset.path(index)}: {fault}")
                 suffix = _SUFFIXES.get(data[:2]) or Path(name).suffix[1:].lower() or "img"
                 shards.begin_sample("all" if catalog.is_unsplit else SPLITS[catalog.splits[row]])
+                if len(shards.sizes) > taken:
+                    output.take(shards.sizes)
+                    taken = len(shards.sizes)
                 for part, content in label_members(dataset, index, name).items():
                     shards.add(f"{row:09d}.{part}", content)
                 places[row] = shards.add(f"{row:09d}.{'bad' if fault else suffix}", data)
@@ -106,14 +104,41 @@ def pack_dataset(
             archive="",
             entries=catalog.entries[:0],
         )
-        for file in old_files:  # the index first. Another's shard may only look like a pack's
+        output.publish(packed)
+    return packed
+
+
+class _FolderTarget:
+    """With the methods of `StoreTarget`."""
+
+    def __init__(self, target: str, dataset: ImageDataset, overwrite: bool) -> None:
+        self.folder = folder = Path(target).expanduser()
+        require(not dataset.surrounds(folder), INSIDE.format(folder))
+        is_unfinished = (folder / STAGING_NAME).is_dir() and not (folder / INDEX_NAME).exists()
+        # Even an earlier pack takes `overwrite`, since it may be the only copy of its images.
+        require(
+            not folder.exists()
+            or (folder.is_dir() and (overwrite or is_unfinished or not any(folder.iterdir()))),
+            EXISTS.format(folder),
+        )
+        self._old = pack_files(folder)
+        inputs = dataset.sources(), dataset.catalog.image_files()
+        claim(dict.fromkeys(self._old, "shard"), overwrite, *inputs)
+
+    def staging(self) -> contextlib.AbstractContextManager[Path]:
+        return staging_in(self.folder, str(self.folder))
+
+    def take(self, finished: Iterable[str]) -> None:
+        """The shards stay where they are until `publish`."""
+
+    def publish(self, packed: Catalog) -> None:
+        for file in self._old:  # the index first. Another's shard may only look like a pack's
             if file.name == INDEX_NAME or is_ours(file, "shard") or not has_content(file):
                 file.unlink()
-        for name in shards.sizes:
-            os.replace(staging / name, folder / name)
-        sync_folder(folder)
-        write_index(folder / INDEX_NAME, packed)
-    return packed
+        for name in packed.shards:
+            os.replace(self.folder / STAGING_NAME / name, self.folder / name)
+        sync_folder(self.folder)
+        write_index(self.folder / INDEX_NAME, packed)
 
 
 def _encode(
@@ -153,16 +178,3 @@ def _shrunk_deep(picture: DeepPicture, factor: float) -> bytes | None:
         return None
     Image.fromarray(values).save(stream := io.BytesIO(), "PNG" if values.itemsize == 2 else "TIFF")
     return stream.getvalue()
-
-
-@contextlib.contextmanager
-def _staging(folder: Path) -> Iterator[Path]:
-    """A hidden folder for the shards. It marks the pack as unfinished, and so safe to redo."""
-    staging = folder / STAGING_NAME
-    with locked(staging / "lock", timeout=0, if_busy=f"Another process is packing into {folder}."):
-        try:
-            yield staging
-        finally:
-            for shard in staging.glob("*.tar"):
-                shard.unlink()
-    shutil.rmtree(staging)

@@ -15,6 +15,8 @@ from classifiers.data import following, identity
 from classifiers.data.labels import Relabelled, classes_of
 from classifiers.data.loader import Loader, TrainLoader, build_data_loader
 from classifiers.data.sources.dataset import ImageDataset
+from classifiers.data.sources.fetching import fetch_together
+from classifiers.data.sources.opening import name_root
 from classifiers.data.sources.options import format_keys
 from classifiers.data.sources.partition import DEFAULT_HOLDOUT
 from classifiers.data.sources.shards import numbers_its_classes
@@ -118,6 +120,7 @@ def follow_training(test: Any, train: Any, record: DatasetRecord) -> None:
     """Gives the loader's config `test` the dataset keys of `train`, and those of `record` that
     read its root. `open_training` does this by itself."""
     if theirs := _dataset_config(test):
+        _fetch(theirs)
         following.follow_reading(theirs, ours := _dataset_config(train), record)
         if ours:
             following.follow_division(theirs, ours, record)
@@ -127,6 +130,7 @@ def open_training(train: Any, test: Any) -> Split:
     """Fills in what the loader's config `train` leaves open, and builds it."""
     require(train is not None, "The config has no dataloader.train.")
     ours, theirs = _dataset_config(train), _dataset_config(test)
+    _fetch(ours, theirs)
     if ours and theirs:
         following.whole(ours)  # so that its own faults are the first to be named
         follow_training(test, train, DatasetRecord())
@@ -178,6 +182,10 @@ def has_class_numbers(loader: Any) -> bool:
 def _dataset_config(loader: Any) -> DictConfig | None:
     dataset = loader.get("dataset") if isinstance(loader, DictConfig) else None
     return dataset if calls(dataset, ImageDataset) else None
+
+
+def _fetch(*datasets: DictConfig | None) -> None:
+    fetch_together(name_root(dataset.root) for dataset in datasets if dataset)
 
 
 def _choose_split(test: DictConfig, train: DictConfig | None, record: DatasetRecord) -> None:

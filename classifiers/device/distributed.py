@@ -1,6 +1,8 @@
 """Process groups, and the exchanges between ranks that never touch the device."""
 
+import datetime
 import os
+import time
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
@@ -16,6 +18,7 @@ from classifiers.device.runtime import Device
 from classifiers.errors import UserError
 
 T = TypeVar("T")
+_FOR_EVER = datetime.timedelta(days=365)
 _groups: dict[tuple[Any, str], Any] = {}
 
 
@@ -86,6 +89,19 @@ def on_main(function: Callable[[], T]) -> T:
     if outcome[1] is not None:
         raise UserError(outcome[1])
     return outcome[0]
+
+
+def wait_for_all() -> None:
+    """A barrier with no timeout, which a signal or the death of a peer still ends.
+
+    The first call makes a group, and so has the usual timeout.
+    """
+    if (key := (dist.group.WORLD, "patient")) not in _groups:
+        _groups[key] = dist.new_group(backend="gloo", timeout=_FOR_EVER)
+    work = dist.all_reduce(torch.zeros(1), group=_groups[key], async_op=True)
+    while not work.is_completed():  # Python handles no signal within `wait`
+        time.sleep(0.02)
+    work.wait()
 
 
 def start_maximum(*values: int) -> Callable[[], list[int]]:

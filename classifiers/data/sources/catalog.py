@@ -18,6 +18,7 @@ import numpy as np
 
 from classifiers.data.labels import class_name
 from classifiers.data.sources.storage import archive_file, stamp
+from classifiers.data.sources.store import normalised
 
 TRAIN, VAL, TEST = range(3)
 LEFT_OUT = -1  # as a corrected label
@@ -88,7 +89,7 @@ class Catalog:
         return self.names[start:end].tobytes()
 
     def path(self, row: int) -> str:
-        return os.path.normpath(os.path.join(self.base, os.fsdecode(self.name(row))))
+        return normalised(os.path.join(self.base, os.fsdecode(self.name(row))))
 
     def sources(self) -> list[str]:
         """The folders, tables and shards that the list came from."""

@@ -19,11 +19,13 @@ from classifiers.data.sources.archive import ArchiveReader
 from classifiers.data.sources.catalog import LEFT_OUT, TRAIN
 from classifiers.data.sources.corrections import Corrections, apply_corrections, read_corrections
 from classifiers.data.sources.memory_cache import MemoryCache
-from classifiers.data.sources.opening import open_catalog, resolve_root
+from classifiers.data.sources.mount import MountReader
+from classifiers.data.sources.opening import mount_of, name_root, open_catalog
 from classifiers.data.sources.options import ReadOptions
 from classifiers.data.sources.partition import DEFAULT_HOLDOUT, Partition
 from classifiers.data.sources.shards import ShardReader
 from classifiers.data.sources.source import ImageSource, Places, place_table
+from classifiers.data.sources.store import is_url
 from classifiers.data.transforms import Transform
 from classifiers.errors import require, some_of
 
@@ -48,6 +50,7 @@ class ImageDataset(ImageSource):
     """The images of one split of `root`, whose layout is recognised by itself.
 
     Args:
+        root: a path, or a URL such as `s3://bucket/pack`, which is fetched into the cache.
         split: `train`, `val`, `test` or `all`. `val` and `test` stand in for each other where only
             one exists, and mean the hold-out where neither does. None is `val`.
         transform: one of ours for the fast path, or any callable that takes a Pillow image.
@@ -93,7 +96,7 @@ class ImageDataset(ImageSource):
         intensity_range: GivenRange = None,
     ) -> None:
         self.intensity_range = as_range(intensity_range)
-        self.root, self.transform = resolve_root(root), transform
+        self.root, self.transform = name_root(root), transform
         self.holdout = DEFAULT_HOLDOUT if holdout is None else holdout
         self.partition = Partition(self.holdout, folds, 0 if folds and fold is None else fold)
         self.options = read_options(
@@ -129,11 +132,13 @@ class ImageDataset(ImageSource):
         self.rows = np.flatnonzero(mask).astype(np.int32)
         self._number_labels(classes)
         self._base = os.fsencode(os.path.join(catalog.base, ""))
-        self._reader: ShardReader | ArchiveReader | None = None
+        self._reader: ShardReader | ArchiveReader | MountReader | None = None
         if catalog.shards:
             self._reader = ShardReader(catalog)
         elif catalog.archive:
             self._reader = ArchiveReader(catalog.archive, catalog.entries)
+        elif mount := mount_of(self.root):
+            self._reader = MountReader(mount, catalog)
         self.cache = MemoryCache(int(cache_mb * 1e6)) if cache_mb > 0 else None
 
     def _number_labels(self, classes: Sequence[str] | None) -> None:
@@ -184,6 +189,8 @@ class ImageDataset(ImageSource):
 
     def surrounds(self, path: str | os.PathLike[str]) -> bool:
         """Whether `path` is inside the root or, for a table, inside a folder of its images."""
+        if is_url(self.root):
+            return False
         folders = {self.root}
         if os.path.isfile(self.root):
             above = Path(self.root).parents

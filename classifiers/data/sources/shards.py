@@ -4,10 +4,12 @@ import contextlib
 import dataclasses
 import json
 import os
+import shutil
 import tarfile
 import weakref
 import zlib
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +30,7 @@ from classifiers.data.sources.source import CHECKSUM, DESCRIPTOR, OFFSET, SIZE, 
 from classifiers.data.sources.storage import stamp
 from classifiers.data.sources.walk import Entries, holds_images, is_hidden, list_folder
 from classifiers.errors import UnreadableImage, UserError, require
+from classifiers.files import explain_write_errors, locked
 
 INDEX_NAME = "classifiers.index"
 STAGING_NAME = ".packing"  # exists for as long as a pack is unfinished
@@ -64,6 +67,20 @@ def pack_files(folder: Path) -> list[Path]:
     """The files in `folder` that have the names of a pack's."""
     shards = (folder.glob(f"{split}-{'[0-9]' * 6}.tar") for split in (*SPLITS, "all"))
     return [*folder.glob(INDEX_NAME), *(file for files in shards for file in files)]
+
+
+@contextlib.contextmanager
+def staging_in(folder: Path, target: str) -> Iterator[Path]:
+    """A hidden folder for the shards. It marks the pack as unfinished, and so safe to redo."""
+    staging, if_busy = folder / STAGING_NAME, f"Another process is packing into {target}."
+    with explain_write_errors(folder):
+        with locked(staging / "lock", timeout=0, if_busy=if_busy):
+            try:
+                yield staging
+            finally:
+                for shard in staging.glob("*.tar"):
+                    shard.unlink()
+        shutil.rmtree(staging)
 
 
 def find_shards(

@@ -1,7 +1,7 @@
 """Listing and reading by path: the one place that knows what a dataset is kept in.
 
 A zip archive counts as a folder, so `eggs.zip/train/a.jpg` is a path like any other. The layouts
-ask only this module, and so read both alike.
+ask only this module, and so read both alike, and a `Mount` of a store as well.
 """
 
 import contextlib
@@ -15,10 +15,12 @@ from typing import IO
 
 from classifiers.data.images import read_file
 from classifiers.data.sources.archive import Archive
+from classifiers.data.sources.mount import Mount
 from classifiers.errors import UserError
 
 _ARCHIVE = re.compile(r"\.zip(?=/|\Z)", re.IGNORECASE)
 _encoding: ContextVar[str | None] = ContextVar("encoding", default=None)
+_mount: ContextVar[Mount | None] = ContextVar("mount", default=None)
 
 
 @contextlib.contextmanager
@@ -30,6 +32,21 @@ def names_in(encoding: str | None) -> Iterator[None]:
     finally:
         _encoding.reset(token)
         _open_archive.cache_clear()  # its listing takes some 400 bytes a file
+
+
+@contextlib.contextmanager
+def mounted(mount: Mount) -> Iterator[None]:
+    token = _mount.set(mount)
+    try:
+        yield
+    finally:
+        _mount.reset(token)
+        if mount.failure:
+            raise mount.failure
+
+
+def _mount_of(path: str) -> Mount | None:
+    return mount if (mount := _mount.get()) and mount.has(path) else None
 
 
 def archive_file(path: str) -> str | None:
@@ -59,10 +76,14 @@ def stamp(path: str) -> list[int]:
 
 
 def is_folder(path: str) -> bool:
+    if mount := _mount_of(path):
+        return bool((own := mount.find(path)) and own.is_folder)
     return found[1] in found[0].folders if (found := in_archive(path)) else os.path.isdir(path)
 
 
 def is_file(path: str) -> bool:
+    if mount := _mount_of(path):
+        return bool((own := mount.find(path)) and not own.is_folder)
     return found[1] in found[0].files if (found := in_archive(path)) else os.path.isfile(path)
 
 
@@ -73,6 +94,9 @@ def exists(path: str) -> bool:
 
 def children(folder: str) -> Iterator[tuple[str, bool | None]]:
     """Each name, and whether it is a folder. None for a link, which would cost a call to follow."""
+    if mount := _mount_of(folder):
+        yield from ((name, own.is_folder) for name, own in mount.children(folder).items())
+        return
     if found := in_archive(folder):
         if found[1] not in found[0].folders:
             raise UserError(f"Cannot list {folder}: the archive has no such folder.")
@@ -88,10 +112,14 @@ def children(folder: str) -> Iterator[tuple[str, bool | None]]:
 
 def read(path: str) -> bytes:
     """Raises `UnreadableImage`, which is an `OSError`."""
+    if mount := _mount_of(path):
+        return mount.read(path)
     return found[0].read(found[1]) if (found := in_archive(path)) else read_file(path)
 
 
 def read_start(path: str, size: int) -> bytes:
+    if mount := _mount_of(path):
+        return mount.read(path, size)
     if found := in_archive(path):
         return found[0].read(found[1], size)
     with open(path, "rb") as file:
@@ -99,4 +127,4 @@ def read_start(path: str, size: int) -> bytes:
 
 
 def open_file(path: str) -> IO[bytes]:
-    return io.BytesIO(read(path)) if in_archive(path) else open(path, "rb")
+    return io.BytesIO(read(path)) if _mount_of(path) or in_archive(path) else open(path, "rb")
