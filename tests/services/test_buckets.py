@@ -145,7 +145,9 @@ def test_a_zip_and_loose_images(server, photos, tmp_path):
         assert content("s3://bucket/a b#é.zip") == content(photos)
         (photos / "cat/0.jpg").write_bytes((photos / "dog/0.jpg").read_bytes())
     shutil.copytree(photos, server.bucket / "photos")
-    assert f"classifiers pack s3://bucket/photos s3://bucket/photos-pack" in refused("check", "s3://bucket/photos")
+    assert "classifiers pack s3://bucket/photos s3://bucket/photos-pack" in refused(
+        "check", "s3://bucket/photos"
+    )
     assert "inside the dataset" in refused("pack", "s3://bucket/photos", "s3a://bucket/photos/p")
     succeeds("pack", "s3://bucket/photos", PACK)
     assert content(PACK) == content(photos)
