@@ -91,6 +91,9 @@ class _Digest(io.RawIOBase):
     def __init__(self) -> None:
         self.hash = hashlib.sha256()
 
+    def writable(self) -> bool:
+        return True
+
     def write(self, data: Any) -> int:
         self.hash.update(data)
         return len(data)

@@ -14,6 +14,7 @@ from classifiers.data.sources.catalog import (
     split_named,
 )
 from classifiers.data.sources.folders import has_class_folders
+from classifiers.data.sources.guess_parquet import find_parquet, is_parquet
 from classifiers.data.sources.guess_tables import (
     Found,
     find_tables,
@@ -23,7 +24,6 @@ from classifiers.data.sources.guess_tables import (
 )
 from classifiers.data.sources.locate import Locator
 from classifiers.data.sources.options import COLUMN_KEYS, ReadOptions
-from classifiers.data.sources.parquet_files import find_parquet, is_parquet
 from classifiers.data.sources.published import KAGGLE_IMAGES, is_food101
 from classifiers.data.sources.shards import find_shards, is_pack
 from classifiers.data.sources.table import read_table

@@ -146,7 +146,9 @@ class ParquetFile:
 
     def resolve(self, path: str) -> str:
         """The file that a row names."""
-        return os.path.normpath(os.path.join(self.folder or os.path.dirname(self.path), path))
+        folder = self.folder or os.path.dirname(self.path)
+        places = [os.path.normpath(os.path.join(folder, up, path)) for up in ("", "..")]
+        return next(filter(storage.is_file, places), places[0])
 
     def images(self, title: str) -> Iterator[bytes | None]:
         if not self._is_struct(title):
