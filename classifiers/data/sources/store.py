@@ -67,6 +67,9 @@ class Store:
             raise UserError(f"Cannot open {url}: fsspec knows no {protocol}://.")
         with self._explained(url):
             self.fs, path = fsspec.core.url_to_fs(url, skip_instance_cache=True)
+        if "s3a" in self.fs.protocol:  # some servers send a range with all the object's checksum
+            lenient = {"response_checksum_validation": "when_required"}
+            self.fs.config_kwargs = lenient | self.fs.config_kwargs
         shared = len(os.path.commonprefix([url[::-1], path[::-1]]))
         self._head, self._own_head = url[: len(url) - shared], path[: len(path) - shared]
 
