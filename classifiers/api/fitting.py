@@ -15,7 +15,8 @@ from classifiers.api.tables import as_root
 from classifiers.checkpoint.store import FINAL
 from classifiers.config import apply_overrides, read_options
 from classifiers.config.overrides import Overrides, keys_of
-from classifiers.data.sources.opening import scanning_once
+from classifiers.data.sources.opening import name_root, scanning_once
+from classifiers.data.sources.store import is_url
 from classifiers.engine.folder import RunFolder
 from classifiers.engine.job import read_config
 from classifiers.engine.run import run_job
@@ -63,7 +64,8 @@ def fit(
                     f"{name} must be a path, not {place!r:.80}.",
                 )
                 require(key not in keys_of(overrides), f"{name} is also among the overrides.")
-                apply_overrides(cfg, {key: _absolute(place)})
+                is_remote = key == _ROOT and is_url(url := name_root(place))
+                apply_overrides(cfg, {key: url if is_remote else _absolute(place)})
         is_known = reuse.stamp_inputs(cfg)
         path = _absolute(read_options(cfg.train).output_dir)
         if output_dir is not None or _OUTPUT in keys_of(overrides):

@@ -4,6 +4,7 @@ import shutil
 import signal
 from pathlib import Path
 
+import fsspec
 import numpy as np
 import pandas as pd
 import pytest
@@ -81,6 +82,15 @@ def test_files_of_the_real_library_continue_to_the_folders_weights(
         assert run.metrics[score] == expected.metrics[score]
     shutil.rmtree(tmp_path / "cache")
     assert fit(root, "run").metrics == run.metrics
+
+
+def test_parquet_in_a_store_is_a_root_of_fit(datasets, digits, tmp_path):
+    store, url = fsspec.filesystem("memory"), f"memory://{tmp_path.name}/hub"
+    store.put(str(root := as_on_the_hub(datasets, digits, tmp_path)), url, recursive=True)
+    try:
+        assert_same(weights(fit(url, "a").checkpoint), weights(fit(root, "b").checkpoint))
+    finally:
+        store.rm(url, recursive=True)
 
 
 @pytest.mark.drill

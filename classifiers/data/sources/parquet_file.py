@@ -104,7 +104,7 @@ class ParquetFile:
         names = self.class_names(title)
         if names is None:
             return list(self._values(title))
-        known = {-1: None, None: None, **dict(enumerate(names))}
+        known: dict[Any, str | None] = {-1: None, None: None, **dict(enumerate(names))}
 
         def named(value: Any) -> Any:
             if isinstance(value, list):
