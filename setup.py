@@ -27,6 +27,7 @@ EXTRAS = {
         "scikit-learn",
         "webdataset",
         "datasets",
+        "pandas",
         "nbclient",
         "ipykernel",
     ],

@@ -86,7 +86,8 @@ def progress_bar(
     if not _in_notebook():
         is_main = os.environ.get("RANK", "0") == "0"
         is_shown = is_main and sys.stdout.isatty() and sys.stderr.isatty()
-        return tqdm(items, desc, total, **options | ({} if is_shown else {"disable": True}))
+        options["disable"] = options.get("disable") or not is_shown
+        return tqdm(items, desc, total, **options)
     delay = 0 if options.get("leave", True) else 1  # each that shows leaves a gap
     options |= dict(file=io.StringIO(), ncols=110, dynamic_ncols=False, ascii=False, delay=delay)
     return _NotebookBar(items, desc, total, **options)
