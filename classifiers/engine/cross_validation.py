@@ -48,7 +48,8 @@ logger = logging.getLogger(__name__)
 DEFAULT_FOLDS = 5
 # These say how the work is done, and may change between two attempts.
 _HARMLESS = re.compile(
-    r"train\.(output_dir|device|log_period|checkpointer\..*)|.*\.(num_workers|evaluator\.(probabilities|scratch_gb))"
+    r"train\.(output_dir|device|log_period|checkpointer\..*)"
+    r"|.*\.(num_workers|evaluator\.(probabilities|scratch_gb))"
 )
 
 
@@ -84,7 +85,7 @@ def run_folds(
             logger.info(f"\nfold_{fold} ({fold + 1} of {plan.folds}){state}")
             with open_job(plan.config(fold), rank, config_file, overwrite) as job:
                 if fold not in finished:
-                    do_train(job, resume, overwrite)
+                    do_train(job, resume, overwrite, heatmaps=False)
                     on_main(lambda: plan.clear(stale))  # noqa: B023 (it is called at once)
                     stale = []
                 on_main(lambda: _keep_only_final(job.folder))
@@ -132,11 +133,8 @@ class Plan:
         self.cfg, self.folder = cfg, RunFolder(options.output_dir)
         self.folds = folds or train.get("folds") or DEFAULT_FOLDS
         cfg.train.patience, cfg.train.allow_changed_data = None, False
-        cfg.train.eval_period, cfg.train.seed, test.split = (
-            options.eval_period or 0,
-            options.seed,
-            "val",
-        )
+        cfg.train.eval_period, cfg.train.seed = options.eval_period or 0, options.seed
+        cfg.train.store_known_images, test.split = False, "val"
         self.whole = self._undivided()
         self._fingerprint = self.whole.fingerprint()
 

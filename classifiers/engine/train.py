@@ -37,7 +37,9 @@ from classifiers.solver.build import build_optimizer, build_schedule, restore_op
 logger = logging.getLogger(__name__)
 
 
-def do_train(job: Job, should_resume: bool = False, overwrite: bool = False) -> None:
+def do_train(
+    job: Job, should_resume: bool = False, overwrite: bool = False, heatmaps: bool = True
+) -> None:
     options, folder, store = job.options, job.folder, job.folder.checkpoints
     trackers = hooks.build_trackers(options.trackers)
     saved = None
@@ -93,7 +95,7 @@ def do_train(job: Job, should_resume: bool = False, overwrite: bool = False) -> 
             *build(cfg.train.hooks),
             hooks.Logging(folder.path, length, options.log_period, eval_period),
             hooks.Advice(folder, tester),
-            hooks.Report(folder, tester, card),
+            hooks.Report(folder, tester, card, heatmaps),
             checkpoints,
             hooks.StopOnSignal(job.stop, checkpoints),
         ]

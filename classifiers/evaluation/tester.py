@@ -121,11 +121,17 @@ class Tester:
         write_probabilities(self.folder, found)
         write_json(self.folder / "eval.json", self._written)
 
-    def report(self, metrics: Sequence[dict[str, float]], training: Sequence[View] = ()) -> None:
+    def report(
+        self,
+        metrics: Sequence[dict[str, float]],
+        training: Sequence[View] = (),
+        heatmaps: bool = True,
+    ) -> None:
         """Writes the page for the latest evaluation. Only rank 0 calls it."""
         found, dataset = self._predictions, self.split.dataset
         seen = {"training": list(training), "evaluation": few_views(self.split, self.card)}
-        page = write_report(self.folder, self._written, metrics, found, dataset, seen, self._model)
+        model = self._model if heatmaps else None
+        page = write_report(self.folder, self._written, metrics, found, dataset, seen, model)
         logger.info(f"Report: {page}")
 
 

@@ -56,6 +56,8 @@ def test_each_image_is_scored_by_the_final_weights_of_its_own_fold(run, own_digi
     for fold in (run.sibling("run/fold_0"), run.sibling("run/fold_1")):
         assert [file.name for file in fold.folder.glob("*.pth")] == ["model_final.pth"]
         assert fold.checkpoint()["seed"] == found["seed"] and fold.scores["num_trained_on"] == 0
+        page = (fold.folder / "report.html").read_text()
+        assert "known" not in fold.checkpoint() and "Look here" in page and "Heatmap" not in page
         own = [rows[row["path"]] for row in fold.predictions]
         predicted = Predictor(fold.folder / "model_final.pth")([row["path"] for row in own])
         assert [float(row["confidence"]) for row in own] == pytest.approx(

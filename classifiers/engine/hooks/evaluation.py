@@ -150,15 +150,19 @@ class Report(Hook):
     """Comes before the final checkpoint, so that a finished run always has its report."""
 
     def __init__(
-        self, folder: RunFolder, tester: Tester | None, card: ModelCard | None = None
+        self,
+        folder: RunFolder,
+        tester: Tester | None,
+        card: ModelCard | None = None,
+        heatmaps: bool = True,
     ) -> None:
-        self.folder, self.tester, self.card = folder, tester, card
+        self.folder, self.tester, self.card, self.heatmaps = folder, tester, card, heatmaps
 
     def after_step(self) -> None:
         if self.trainer.is_last and comm.is_main_process():
             views = few_views(self.trainer.split, self.card, self.trainer.net) if self.card else []
             if self.tester:
-                self.tester.report(self.folder.read_metrics(), views)
+                self.tester.report(self.folder.read_metrics(), views, self.heatmaps)
             else:
                 metrics = self.folder.read_metrics()
                 write_report(self.folder.path, {}, metrics, None, None, {"training": views})
