@@ -14,7 +14,7 @@ from classifiers.deploy.predictor import Predictor
 from classifiers.errors import require, some_of
 from classifiers.evaluation import ClassificationAcc
 from classifiers.evaluation.metrics import details
-from classifiers.logs import progress_bar
+from classifiers.evaluation.passes import groups_at, readable_batches
 from classifiers.modeling.tasks import Task, task_named
 from classifiers.solver.calibration import Aim, Calibrator
 from classifiers.solver.heads import FOLDS
@@ -76,11 +76,8 @@ def calibrate(
     )
     indices, logits, labels = _logits(predictor, split)
     truth = task.soft(task.targets(labels, logits), logits).bool()
-    groups = None
-    if split.catalog is not None and len(split.catalog.groups):
-        groups = split.catalog.groups[split.dataset.rows[indices]]
     fitted = calibrator.fit(logits, truth)
-    held_out, decisions = calibrator.cross_validate(logits, truth, groups)
+    held_out, decisions = calibrator.cross_validate(logits, truth, groups_at(split, indices))
 
     aimed = [n for n, limit in enumerate(fitted.thresholds or ()) if limit is not None]
     _check_thresholds(
@@ -101,8 +98,8 @@ def calibrate(
 def _logits(predictor: Predictor, split: Split) -> tuple[np.ndarray, torch.Tensor, torch.Tensor]:
     parts = []
     split.place(predictor.device)
-    with torch.no_grad(), progress_bar(split.loader, "calibrating", leave=False) as bar:
-        for batch in filter(lambda batch: batch.indices, bar):
+    with torch.no_grad():
+        for batch in readable_batches(split.loader, np.arange(len(split.dataset)), "calibrating"):
             logits = predictor.model(batch)[:, : len(predictor.classes)].float().cpu()
             require(logits.isfinite().all(), "The model's output is not finite for some images.")
             parts.append((batch.indices, logits, batch[1].cpu()))

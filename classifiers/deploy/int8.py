@@ -14,12 +14,12 @@ import numpy as np
 import torch
 
 from classifiers.data import Batch, ImageDataset, build_data_loader
-from classifiers.data.sampler import Step, scramble
+from classifiers.data.sampler import scramble
 from classifiers.deploy.export import Runner, convert, onnx_packages, onnx_runner, predicted, quiet
 from classifiers.deploy.restore import Restored
 from classifiers.errors import require
+from classifiers.evaluation.passes import readable_batches
 from classifiers.files import atomic_write, explain_write_errors
-from classifiers.logs import progress_bar
 from classifiers.modeling.tasks import task_named
 
 CALIBRATION_IMAGES, SCORED_IMAGES = 256, 2000  # at most
@@ -98,15 +98,11 @@ def export_int8(
 
 def _batches(dataset: ImageDataset, limit: int, title: str) -> Iterator[Batch]:
     """The readable images of a random sample, which is the same every time."""
-    chosen = scramble(0, np.arange(len(dataset))).argsort()[:limit].tolist()
-    parts = [chosen[start : start + _BATCH_SIZE] for start in range(0, len(chosen), _BATCH_SIZE)]
+    chosen, count = scramble(0, np.arange(len(dataset))).argsort()[:limit], 0
     loader = build_data_loader(dataset, _BATCH_SIZE, training=False)
-    batches = loader.load(Step(number, part, part) for number, part in enumerate(parts))
-    count = 0
-    with progress_bar(batches, title, len(parts), leave=False) as bar:
-        for batch in filter(lambda batch: batch.indices, bar):
-            count += 1
-            yield batch
+    for batch in readable_batches(loader, chosen, title):
+        count += 1
+        yield batch
     require(count, f"None of these can be read: {dataset}. `classifiers check` says why.")
 
 

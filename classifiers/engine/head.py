@@ -11,7 +11,13 @@ from classifiers.device import Precision
 from classifiers.device.distributed import copy_from_main, gather_all, on_main
 from classifiers.errors import require
 from classifiers.evaluation.features import Cached, linear_head
-from classifiers.evaluation.passes import can_sample, features_of, plain_loader, random_sample
+from classifiers.evaluation.passes import (
+    can_sample,
+    features_of,
+    groups_at,
+    plain_loader,
+    random_sample,
+)
 from classifiers.modeling.tasks import task_named
 from classifiers.solver.heads import choose_head
 
@@ -45,9 +51,7 @@ def fit_head(
     computed = sum(gather_all(cached.computed))
     task, logits = task_named(card.task), torch.empty(len(labels), len(layers[0].weight))
     targets = task.soft(task.targets(labels, logits), logits).float()
-    groups = None
-    if train.catalog is not None and len(train.catalog.groups):
-        groups = train.catalog.groups[train.dataset.rows[indices]]
+    groups = groups_at(train, indices)
     weights = None if model.class_weights is None else model.class_weights.cpu()
     head = on_main(lambda: choose_head(features, targets, task, weights, groups))
     with torch.no_grad():

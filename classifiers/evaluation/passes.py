@@ -1,7 +1,8 @@
 """One pass of a sample of a dataset through a backbone, shared among the ranks."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Generator
+from contextlib import closing
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from detectron2.evaluation.evaluator import inference_context
 from detectron2.utils import comm
 
 from classifiers.checkpoint import ModelCard
-from classifiers.data import build_data_loader, preprocessing
+from classifiers.data import Batch, build_data_loader, preprocessing
 from classifiers.data.loader import Loader
 from classifiers.data.sampler import evaluation_steps
 from classifiers.data.splits import Split
@@ -45,6 +46,14 @@ def plain_loader(card: ModelCard, train: Split, test: Split | None) -> Any:
     return build_data_loader(dataset, batch or _BATCH, train.num_workers, training=False)
 
 
+def readable_batches(loader: Any, chosen: np.ndarray, title: str) -> Generator[Batch, None, None]:
+    """The `chosen` images of one of our evaluation loaders, in that order, under a progress bar."""
+    steps = evaluation_steps(len(chosen), loader.batch_size)
+    batches = loader.load(step._replace(indices=chosen[step.indices].tolist()) for step in steps)
+    with progress_bar(batches, title, len(steps), leave=False) as bar:
+        yield from (batch for batch in bar if batch.indices)
+
+
 def features_of(
     model: Any,
     loader: Any,
@@ -55,17 +64,15 @@ def features_of(
     """Of the `chosen` images of one of our evaluation loaders. All ranks must call it, and all get
     the result, or the first error that any of them met."""
     chosen, loader.device, parts, failure = np.sort(chosen), precision.device, [], None
-    steps = evaluation_steps(len(chosen), loader.batch_size, comm.get_rank(), comm.get_world_size())
-    own = [step._replace(indices=chosen[step.indices].tolist()) for step in steps]
-    bar = progress_bar(loader.load(own), "features", len(own), leave=False)
-    with bar, inference_context(model), torch.no_grad(), precision.autocast():
+    owners = np.arange(len(chosen)) // loader.batch_size % comm.get_world_size()  # of whole batches
+    batches = readable_batches(loader, chosen[owners == comm.get_rank()], "features")
+    with closing(batches), inference_context(model), torch.no_grad(), precision.autocast():
         try:
-            for batch in bar:
+            for batch in batches:
                 if stop_signal():
                     break
-                if batch.indices:
-                    rows = model.features(batch[0]).float().cpu()
-                    parts.append((batch.indices, rows, batch[1].cpu()))
+                rows = model.features(batch[0]).float().cpu()
+                parts.append((batch.indices, rows, batch[1].cpu()))
         except Exception as error:
             failure = error
     ranks = gather_all((parts, stop_signal(), failure and str(failure)))
@@ -78,6 +85,13 @@ def features_of(
         return Features(np.empty(0, int), torch.empty(0, 0), torch.empty(0))
     indices, features, labels = zip(*parts)
     return Features(np.concatenate(indices), torch.cat(features), torch.cat(labels))
+
+
+def groups_at(split: Split, indices: np.ndarray) -> np.ndarray | None:
+    """The group of each of these images, if the dataset has groups."""
+    if split.catalog is None or not len(split.catalog.groups):
+        return None
+    return split.catalog.groups[split.dataset.rows[indices]]
 
 
 def random_sample(size: int, limit: int) -> np.ndarray:
