@@ -305,3 +305,15 @@ def test_what_is_missing_is_named(monkeypatch):
     assert "Install absentfs" in refused("check", "absent://bucket/pack")
     monkeypatch.setitem(sys.modules, "fsspec", None)
     assert "'.[remote]'" in refused("check", PACK)
+
+
+def test_parquet_files_are_fetched_without_their_pictures(memory, tmp_path):
+    from tests.data.test_parquet import images, save
+
+    root, url = tmp_path / "hub", "memory://bucket/hub"
+    save(root / "data/train-0.parquet", image=images(range(4)), label=list("abab"))
+    save(root / "data/test-0.parquet", image=images([4, 5]), label=list("ab"))
+    write(root / "banner.png", "for the README")
+    memory.put(str(root), url, recursive=True)
+    assert content(url) == content(root) and ImageDataset(url).path(0).startswith(url)
+    assert {file.suffix for file in copies()[0].rglob("*.*")} == {".parquet"}
