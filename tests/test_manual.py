@@ -1,7 +1,8 @@
 """The manual's Python runs. tests/deploy runs its ONNX example."""
 
 import re
-import shutil
+import sqlite3
+from contextlib import closing
 
 from tests.helpers import ROOT, write
 
@@ -14,7 +15,14 @@ def python_in(page):
 
 def test_an_own_config_with_a_network_a_source_and_a_hook(run, digits, tmp_path):
     run.config = write(tmp_path / "own.py", python_in("configs.md") + python_in("architecture.md"))
-    run.runs.data = shutil.make_archive(tmp_path / "digits", "zip", digits)
+    run.runs.data = tmp_path / "digits.db"
+    rows = [
+        (str(file.relative_to(digits)), *file.parts[-3:-1], file.read_bytes())
+        for file in digits.glob("*/*/*.jpg")
+    ]
+    with closing(sqlite3.connect(run.runs.data)) as database, database:
+        database.execute("CREATE TABLE images (name PRIMARY KEY, split, label, data)")
+        database.executemany("INSERT INTO images VALUES (?, ?, ?, ?)", rows)
     run.train("train.max_iter=20", "dataloader.image_size=16")
     assert run.metrics[-1]["weight_norm"] > 0 and run.predictions[0]["path"] == "val/0/0049.jpg"
 

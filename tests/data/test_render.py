@@ -1,4 +1,4 @@
-"""The fast path against Pillow. docs/data.md states the bounds that these tests hold."""
+"""The fast path against Pillow. docs/loader.md states the bounds that these tests hold."""
 
 import io
 
