@@ -14,7 +14,7 @@ EXTRAS = {
     "mlflow": ["mlflow-skinny>=3", "sqlalchemy", "alembic"],  # the last two for a local store
     "wandb": ["wandb>=0.22"],
     "parquet": ["pyarrow"],
-    "remote": ["fsspec", "s3fs"],  # other stores take their own package, such as gcsfs
+    "remote": ["fsspec", "s3fs", "botocore>=1.36"],  # other stores take a package, such as gcsfs
     "heic": ["pillow-heif"],
     "avif": ["pillow-avif-plugin"],  # for builds of Pillow without AVIF, such as conda-forge's
     "dali": ["nvidia-dali-cuda120"],

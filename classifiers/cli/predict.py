@@ -73,6 +73,10 @@ def _predict(args: argparse.Namespace) -> None:
     names = ("ema", "device", "batch_size", "reject_unknown", "flip_averaging")
     options = {name: getattr(args, name) for name in names} | {"num_workers": args.workers}
     predictor = Predictor(args.checkpoint, args.config_file, args.overrides, **options)
+    require(
+        predictor.classes or not (args.probabilities and form == "csv"),
+        f"{args.checkpoint} names no classes, to title the columns with. Use --format json.",
+    )
     print(f"Using {predictor.restored} of {args.checkpoint}", file=sys.stderr)
     top_k, counts = args.top_k or (1 if form == "csv" else 3), Counter[str]()
 

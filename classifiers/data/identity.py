@@ -88,7 +88,7 @@ def _sample(dataset: ImageDataset, index: int) -> ImageSample | None:
     except OSError:
         return None
     catalog = dataset.catalog
-    is_encoded_again = len(catalog.checksums) and catalog.layout != "a pack"
+    is_encoded_again = len(catalog.checksums) and catalog.layout not in ("a pack", "Parquet")
     checksum = None if is_encoded_again else zlib.crc32(data)
     return ImageSample(
         int(catalog.draws[dataset.rows[index]]), checksum, picture.size, colours.ravel().tolist()

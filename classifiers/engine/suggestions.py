@@ -14,6 +14,7 @@ from classifiers.checkpoint import Checkpoint, ModelCard, RunRecord
 from classifiers.config import build, dump_config
 from classifiers.config.nodes import fill, walk
 from classifiers.config.save import SUGGESTED
+from classifiers.errors import UserError
 from classifiers.modeling.config import adopt_network, named_config
 from classifiers.modeling.providers import provider_of
 from classifiers.modeling.providers.generic import LAYER_NORMS
@@ -64,7 +65,10 @@ def _suggestions(config: Any, card: ModelCard, weights: Checkpoint | None) -> di
     if named := named_config(config):
         if not (weights or named.get("pretrained")):
             return {}
-        with torch.device("meta"):  # only its layers matter
+        try:
+            with torch.device("meta"):  # only its layers matter
+                network = build(named, pretrained=False)
+        except UserError:  # RegNet, for one, works its widths out with tensors
             network = build(named, pretrained=False)
     else:
         network = network_of(build(config))

@@ -43,7 +43,9 @@ def plain_loader(card: ModelCard, train: Split, test: Split | None) -> Any:
     elif test and hasattr(dataset, "transform") and getattr(test.dataset, "transform", None):
         dataset.transform = test.dataset.transform
     batch = getattr(test.loader, "batch_size", None) if test else None
-    return build_data_loader(dataset, batch or _BATCH, train.num_workers, training=False)
+    loader = build_data_loader(dataset, batch or _BATCH, train.num_workers, training=False)
+    loader.unreadable = train.loader.unreadable  # so that each bad file is named once
+    return loader
 
 
 def readable_batches(loader: Any, chosen: np.ndarray, title: str) -> Generator[Batch, None, None]:

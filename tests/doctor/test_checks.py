@@ -175,7 +175,7 @@ def test_evaluation(check, monkeypatch):
     check("evaluation", "ok")
     measure, plan = Predictions.measure, loader.evaluation_steps
     with monkeypatch.context() as patch:
-        patch.setattr(Predictions, "measure", lambda logits, y: measure(logits.roll(1, 0), y))
+        patch.setattr(Predictions, "measure", lambda z, *more: measure(z.roll(1, 0), *more))
         assert "losses within" in check("evaluation", "failed")
     monkeypatch.setattr(loader, "evaluation_steps", lambda *a: plan(*a)[:-1])
     assert "it scored" in check("evaluation", "failed")
