@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from detectron2.utils import comm
 from omegaconf import DictConfig
 
 from classifiers.checkpoint import DatasetRecord
@@ -22,6 +23,7 @@ from classifiers.data.sources.partition import DEFAULT_HOLDOUT
 from classifiers.data.sources.shards import numbers_its_classes
 from classifiers.data.transforms import Transform
 from classifiers.device import Device
+from classifiers.device.distributed import wait_for_all
 from classifiers.errors import require, some_of
 from classifiers.sizes import Size, shape_of
 
@@ -138,6 +140,8 @@ def open_training(train: Any, test: Any) -> Split:
         is_used = theirs and identity.is_same(following.whole(ours), following.whole(theirs))
         if not is_used or following.takes(ours, "holdout"):
             ours.holdout = DEFAULT_HOLDOUT if is_used else 0.0
+    if comm.get_world_size() > 1:
+        wait_for_all()  # one machine may have had Parquet files to convert, and another not
     split = Split(build(train))
     if calls(train, build_data_loader):
         train.total_batch_size, train.num_workers = split.total_batch_size, split.num_workers

@@ -24,6 +24,7 @@ def heatmap_files(folder: Path, paths: Sequence[str], inputs: Iterable[str]) -> 
             f"{folder} is within {given}, so its heatmaps would be taken for images. Give "
             "--explain another folder.",
         )
+    paths = [f"/{path.lstrip('/')}" for path in paths]  # some may be URLs
     top, files, taken = os.path.commonpath(list(map(os.path.dirname, paths))), [], set()
     for path in paths:
         stem = os.path.splitext(os.path.relpath(path, top))[0]

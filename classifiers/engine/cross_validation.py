@@ -44,8 +44,8 @@ def run_folds(
 ) -> dict[str, Any]:
     """Returns the content of cross_validation.json. Raises `Stopped` after a signal."""
     require(not (overwrite and resume), "--overwrite starts anew, so it does not go with --resume.")
-    plan = Plan(cfg, folds)
     with joined(prepare_job(cfg, rank).device, rank), contextlib.ExitStack() as stack:
+        plan = Plan(cfg, folds)
         stack.callback(plan.folder.unlock)
         on_main(plan.folder.lock)
         plan.cfg.train.seed, finished, stale = on_main(

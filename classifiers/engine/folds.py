@@ -20,7 +20,8 @@ from classifiers.config.nodes import calls
 from classifiers.config.save import UNSET
 from classifiers.data import ImageDataset, build_data_loader, identity
 from classifiers.data.labels import class_sizes
-from classifiers.data.sources.opening import scanning_once
+from classifiers.data.sources.fetching import fetch_together
+from classifiers.data.sources.opening import name_root, scanning_once
 from classifiers.engine.folder import ADVICE, RunFolder
 from classifiers.engine.resume import latest_checkpoint
 from classifiers.errors import UserError, require, some_of
@@ -81,7 +82,9 @@ class Plan:
         cfg.train.patience, cfg.train.allow_changed_data = None, False
         cfg.train.eval_period, cfg.train.seed = options.eval_period or 0, options.seed
         cfg.train.store_known_images, test.split = False, "val"
-        self.whole = self._undivided()
+        with scanning_once():
+            fetch_together([name_root(train.root)])
+            self.whole = self._undivided()
         self._fingerprint = self.whole.fingerprint()
 
     def _undivided(self) -> ImageDataset:

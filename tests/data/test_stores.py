@@ -317,3 +317,14 @@ def test_parquet_files_are_fetched_without_their_pictures(memory, tmp_path):
     memory.put(str(root), url, recursive=True)
     assert content(url) == content(root) and ImageDataset(url).path(0).startswith(url)
     assert {file.suffix for file in copies()[0].rglob("*.*")} == {".parquet"}
+
+
+def test_results_and_corrections_name_images_by_url(trained, photos, memory, tmp_path):
+    url = "memory://bucket/photos.zip"
+    memory.put(shutil.make_archive(tmp_path / "p", "zip", photos), url)
+    outputs = "--output", tmp_path / "a.csv", "--explain", tmp_path / "maps"
+    succeeds("predict", trained.folder / "model_final.pth", url, photos / "dog/0.jpg", *outputs)
+    assert read_rows(tmp_path / "a.csv")[0]["path"] == f"{url}/cat/0.jpg"
+    assert len(list((tmp_path / "maps").rglob("*.jpg"))) == 13
+    corrections = write(tmp_path / "fix.csv", f"path,label\n{url}/cat/0.jpg,\n")
+    assert ImageDataset(url, "all", corrections=corrections).path(0) == f"{url}/cat/1.jpg"

@@ -21,6 +21,7 @@ from classifiers.data.sources.cells import (
     is_image_name,
     title_key,
 )
+from classifiers.data.sources.store import is_url
 from classifiers.errors import UserError, require, some_of, suggestion
 from classifiers.files import cell_text
 
@@ -89,7 +90,11 @@ def _is_remark(cells: list[str]) -> bool:
 
 def find_rows(catalog: Catalog, paths: Iterable[str]) -> dict[str, list[int]]:
     """The rows of each path that names an image. A table may list one image twice."""
-    spelt = {path: class_name(os.path.normpath(os.path.expanduser(path))) for path in paths}
+    url = f"{catalog.base}/" if is_url(catalog.base) else ""  # which `normpath` would spoil
+    spelt = {
+        path: class_name(os.path.normpath(os.path.expanduser(path.removeprefix(url))))
+        for path in paths
+    }
     base = class_name(catalog.base)
     names = {}
     for path, spelling in spelt.items():

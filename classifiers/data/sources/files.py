@@ -17,6 +17,7 @@ from classifiers.data.images.jpeg import ORIENTATION_TAG
 from classifiers.data.images.picture import DecodedPicture, DeepPicture
 from classifiers.data.sources import storage
 from classifiers.data.sources.dataset import ImageDataset
+from classifiers.data.sources.fetching import with_urls
 from classifiers.data.sources.opening import resolve_root
 from classifiers.data.sources.parquet import parquet_images
 from classifiers.data.sources.shards import is_pack
@@ -38,7 +39,7 @@ class LooseImages(ImageSource):
         self.classes, self.labels = [], np.zeros(len(self._items), np.int32)
 
     def path(self, index: int) -> str:
-        return self._items[index][0]
+        return with_urls(self._items[index][0])
 
     def open(self, index: int) -> Picture:
         return self._items[index][1]().ranged(self.intensity_range)
