@@ -24,6 +24,7 @@ from classifiers.data.sources.shard_writer import ShardWriter
 from classifiers.data.sources.shards import INDEX_NAME, open_pack
 from classifiers.errors import UserError, require
 from classifiers.files import explain_write_errors, locked
+from classifiers.logs import progress_bar
 
 logger = logging.getLogger(__name__)
 _SHARD_BYTES = 1 << 32
@@ -136,7 +137,7 @@ def _convert(files: Sequence[ParquetFile], column: str) -> None:
         f"Copying the {count:,} images of {source} ({needed / 1e6:,.1f} MB) to {packs_folder()}. "
         "This is done once."
     )
-    with tqdm(None, "converting", count, leave=False, disable=None, unit=" images") as progress:
+    with progress_bar(None, "converting", count, leave=False, unit=" images") as progress:
         for file in files:
             (place := _place(file, column)).mkdir(parents=True, exist_ok=True)
             try:

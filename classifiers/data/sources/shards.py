@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
 from classifiers.data.sources.catalog import (
     SPLITS,
@@ -31,6 +30,7 @@ from classifiers.data.sources.storage import stamp
 from classifiers.data.sources.walk import Entries, holds_images, is_hidden, list_folder
 from classifiers.errors import UnreadableImage, UserError, require
 from classifiers.files import explain_write_errors, locked
+from classifiers.logs import progress_bar
 
 INDEX_NAME = "classifiers.index"
 STAGING_NAME = ".packing"  # exists for as long as a pack is unfinished
@@ -107,7 +107,7 @@ def find_shards(
 
 
 def add_shards(builder: CatalogBuilder, shards: dict[str, int]) -> None:
-    for name, split in tqdm(shards.items(), "indexing shards", leave=False, disable=None, delay=2):
+    for name, split in progress_bar(shards.items(), "indexing shards", leave=False, delay=2):
         builder.watch(file := os.path.join(builder.base, name))
         try:
             samples = _read_samples(file)
