@@ -2,7 +2,7 @@ PYTHON := .conda/bin/python
 PROJECT := setup.py $(wildcard classifiers/data/images/csrc/*)
 
 .DELETE_ON_ERROR:
-.PHONY: setup setup-ipex setup-dali demo lint test drills test-standin test-services
+.PHONY: setup setup-ipex setup-dali demo lint test drills test-slow test-standin test-services
 .PHONY: test-ipex test-dali test-install test-accuracy test-families test-compat test-sanitizers
 
 setup: .conda/.installed
@@ -31,7 +31,10 @@ test: setup
 	$(PYTHON) -m pytest -q -n 2
 
 drills: setup
-	$(PYTHON) -m pytest -q -n 2 -m drill
+	$(PYTHON) -m pytest -q -n 2 -m 'drill and not slow'
+
+test-slow: setup
+	$(PYTHON) -m pytest -q -n 2 -m slow
 
 test-ipex: setup-ipex
 	.conda-ipex/bin/python -m pytest -q -m ipex tests/device

@@ -11,8 +11,10 @@ import torch
 from classifiers.cli import COMMANDS
 from tests.engine.test_resume import stop
 from tests.helpers import TINY, Process, command, refused, succeeds, wait_for, write, write_photos
+from tests.marks import slow_except
 
 MINE = b"path,label\nthree weeks of work\n"
+BENCHMARKS = {"benchmark-loader", "benchmark-train"}
 QUICK = ["--rounds", "1", "--seconds", "0.01"]
 SHORT = ["train.max_iter=2", "train.checkpointer.period=1", "train.device=cpu"]
 
@@ -40,7 +42,7 @@ def calls(data, run):
     }
 
 
-@pytest.mark.parametrize("name", COMMANDS)
+@pytest.mark.parametrize("name", slow_except(COMMANDS, *COMMANDS.keys() - BENCHMARKS))
 def test_a_users_file_at_every_path_that_a_command_writes(
     name, digits, trained, tmp_path, monkeypatch
 ):

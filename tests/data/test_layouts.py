@@ -21,7 +21,7 @@ def names(root, split, **options):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("data", ["digits", "flowers"])
+@pytest.mark.parametrize("data", ["digits", pytest.param("flowers", marks=pytest.mark.slow)])
 def test_a_messy_copy_gives_the_clean_result(layout, data, request, run, tmp_path):
     clean = (
         request.getfixturevalue("digits")

@@ -56,6 +56,7 @@ def test_evaluation_leaves_them_out_and_counts_them(run, own_digits, batch):
     assert [run.output.count(str(file)) for file in files] == [1] * 4  # over three evaluations
 
 
+@pytest.mark.slow
 def test_the_console_names_what_any_process_found(run, own_digits):
     run.runs.data = own_digits
     files = [

@@ -15,8 +15,15 @@ from tests.helpers import wait_for
 pytestmark = pytest.mark.drill
 
 
-@pytest.mark.parametrize("processes", [1, 2])
-def test_twenty_kills_change_nothing(run, processes):
+@pytest.mark.parametrize(
+    "processes, kills",
+    [
+        (2, 7),
+        pytest.param(1, 20, marks=pytest.mark.slow),
+        pytest.param(2, 20, marks=pytest.mark.slow),
+    ],
+)
+def test_kills_change_nothing(run, processes, kills):
     arguments = [*EVERYTHING, "train.patience=null", "--num-gpus", processes, "train.max_iter=400"]
     arguments += ["train.checkpointer.period=5", "model.model.ballast=500000", "train.log_period=1"]
     rng, inside_a_write = random.Random(processes), 0
@@ -24,7 +31,7 @@ def test_twenty_kills_change_nothing(run, processes):
     def being_written():
         return set(run.folder.glob(".model_*.partial"))
 
-    for kill in range(20):
+    for kill in range(kills):
         stale, process = being_written(), run.start("--resume", *arguments)
         if kill % 7 == 6:
             time.sleep(rng.uniform(0, 4))  # somewhere in start-up
@@ -39,7 +46,7 @@ def test_twenty_kills_change_nothing(run, processes):
         inside_a_write += bool(being_written() - stale)
         assert "damaged" not in process.output
 
-    assert inside_a_write >= 3
+    assert inside_a_write >= kills // 6
     run.spawn("--resume", *arguments).assert_equals(run.sibling("whole").spawn(*arguments))
     assert [line["iteration"] for line in run.metrics] == list(range(400))
     assert not being_written()

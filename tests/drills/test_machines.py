@@ -45,7 +45,14 @@ def test_a_lost_machine_ends_the_other(run, slow_steps):
     assert result.code == 1 and "lost its connection" in result.output, result.output
 
 
-@pytest.mark.parametrize("flags", [[], ["--overwrite"], ["--resume"]])
+@pytest.mark.parametrize(
+    "flags",
+    [
+        [],
+        pytest.param(["--overwrite"], marks=pytest.mark.slow),
+        pytest.param(["--resume"], marks=pytest.mark.slow),
+    ],
+)
 def test_torchrun_recovers_from_a_lost_rank(run, slow_steps, flags):
     process = run.start(
         *flags, "train.checkpointer.period=4", launcher=torchrun("--max-restarts=1")

@@ -27,13 +27,13 @@ def assert_all_gone(process, seconds=3):
 @pytest.mark.parametrize(
     "number, target, processes",
     [
-        (signal.SIGTERM, "launcher", 1),
+        pytest.param(signal.SIGTERM, "launcher", 1, marks=pytest.mark.slow),
         (signal.SIGINT, "group", 1),
         (signal.SIGTERM, "group", 2),
-        (signal.SIGINT, "group", 2),
-        (signal.SIGUSR1, "group", 2),
-        (signal.SIGUSR1, "launcher", 2),
-        (signal.SIGINT, "launcher", 2),
+        pytest.param(signal.SIGINT, "group", 2, marks=pytest.mark.slow),
+        pytest.param(signal.SIGUSR1, "group", 2, marks=pytest.mark.slow),
+        pytest.param(signal.SIGUSR1, "launcher", 2, marks=pytest.mark.slow),
+        pytest.param(signal.SIGINT, "launcher", 2, marks=pytest.mark.slow),
         (signal.SIGTERM, "rank", 3),  # three, where the order of a sum starts to matter
     ],
 )

@@ -12,6 +12,7 @@ from tests.helpers import ROOT, wait_for
 pytestmark = pytest.mark.drill
 
 
+@pytest.mark.slow
 def test_memory_and_open_files_stay_flat_over_ten_demos(run, tmp_path):
     run.config, run.runs.data = "demo", tmp_path / "digits"
     subprocess.run([sys.executable, ROOT / "tools/make_digits.py", run.runs.data], check=True)

@@ -14,7 +14,7 @@ def scoring(run, trained):
     return run, ["--eval-only", "model.model.options.width=8", weights]
 
 
-@pytest.mark.parametrize("processes", [1, 3])
+@pytest.mark.parametrize("processes", [1, pytest.param(3, marks=pytest.mark.slow)])
 def test_it_repeats_the_runs_result(scoring, trained, processes):
     run, arguments = scoring
     # With one batch in all, two of the three processes have nothing to score.

@@ -150,7 +150,7 @@ def test_the_start_is_a_candidate_for_the_best_model(run, backbone):
     assert later.metrics[0]["accuracy"] == fitted.scores["accuracy"] and "Head:" not in later.output
 
 
-@pytest.mark.parametrize("at", [0, 3])
+@pytest.mark.parametrize("at", [pytest.param(0, marks=pytest.mark.slow), 3])
 def test_finetune_resumes_exactly(run, backbone, tmp_path, at):
     own = "from classifiers import get_config\nfrom tests.parts import Faults\n"
     own += "globals().update(get_config('finetune').items())\n"

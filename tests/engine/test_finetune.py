@@ -122,6 +122,7 @@ def test_balanced_class_weights_give_scikit_learns_loss(run, tmp_path):
     assert weighted != pytest.approx(unweighted, rel=1e-3)
 
 
+@pytest.mark.slow
 def test_food101_from_a_local_file_with_either_preprocessing(run, digits, tmp_path):
     save_file(torchvision.models.resnet50().state_dict(), tmp_path / "v2.safetensors")
     run.config, run.runs.data = "food101_r50", food101(digits, tmp_path / "food-101")

@@ -14,12 +14,14 @@ from classifiers.data.sources import index_cache
 from classifiers.engine.resolve import resolve
 from tests.config.test_recipes import NAMES
 from tests.helpers import photo, succeeds, write_photos
+from tests.marks import slow_except
 
+WITH_STEPS = [name for name in NAMES if name != "fewshot"]
 SMALL = ["dataloader.image_size=32", "dataloader.train_image_size=32"]
 SMALL += ["dataloader.train.total_batch_size=4", "model.model.pretrained=false"]
 
 
-@pytest.mark.parametrize("name", [name for name in NAMES if name != "fewshot"])  # it has no steps
+@pytest.mark.parametrize("name", slow_except(WITH_STEPS, "cifar10", "demo", "imagenet_r50"))
 def test_plain_instantiate_gives_what_trains(name, run):
     run.config = name
     settings = [*SMALL, "train.max_iter=2", "train.log_period=1", "train.seed=3"]

@@ -94,6 +94,7 @@ def test_an_unset_seed_is_drawn_and_kept(run):
     assert other.metrics[0]["total_loss"] != run.metrics[0]["total_loss"]
 
 
+@pytest.mark.slow
 def test_a_stock_config_runs_unchanged(run):
     run.config = ROOT / "tests/configs/stock.py"
     run.spawn("--num-gpus", "2")

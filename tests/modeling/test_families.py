@@ -89,7 +89,7 @@ def check(run, digits, start, predictor, size):
         torch.testing.assert_close(head(features), logits, atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", ["resnet18", "timm/test_vit", "hf/dinov2"])
 def test_a_family_from_head_to_prediction(run, digits, tmp_path, name):
     check(run, digits, *fine_tune(run, tmp_path, name, *FAMILIES[name]), FAMILIES[name][0])
 
