@@ -139,6 +139,17 @@ def a_table_for_each_split(clean, root):
     return litter(root)
 
 
+def roboflow(clean, root):
+    classes = sorted({label for _, label, _ in samples_of(clean)})
+    tables = dict.fromkeys(["train", "valid"], ", ".join(["filename", *classes]) + "\n")
+    for split, label, file in samples_of(clean):
+        copy(file, root / (folder := split.replace("val", "valid")) / file.name)
+        tables[folder] += ", ".join([file.name, *(str(int(c == label)) for c in classes)]) + "\n"
+    for folder, text in tables.items():
+        write(root / folder / "_classes.csv", text)
+    return litter(root)
+
+
 def a_list_from_another_machine(clean, root):
     lines = ""
     for split, label, file in samples_of(clean):
@@ -150,5 +161,5 @@ def a_list_from_another_machine(clean, root):
 
 LAYOUTS = [
     *(folders, imagenet_with_a_list, imagenet_with_numbers, imagenet_with_the_devkit, kaggle),
-    *(food101, spreadsheet, a_table_for_each_split, a_list_from_another_machine),
+    *(food101, spreadsheet, a_table_for_each_split, roboflow, a_list_from_another_machine),
 ]

@@ -4,6 +4,7 @@ import os
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+from classifiers.data.sources import storage
 from classifiers.data.sources.catalog import TEST, TRAIN, CatalogBuilder, dev_is_a_split
 from classifiers.data.sources.cells import as_list, is_image_name
 from classifiers.data.sources.locate import Locator, split_of_path
@@ -65,7 +66,7 @@ def _list_images(locator: Locator) -> _Listing:
         name = name or os.path.normpath(row.path) + IMAGE_SUFFIXES[0]  # to be reported as missing
         if any(map(is_hidden, set(name.split("/")[-2:]) - {"..", ""})):
             continue
-        if locator.folder and not os.path.lexists(os.path.join(locator.builder.base, name)):
+        if locator.folder and not storage.exists(os.path.join(locator.builder.base, name)):
             listing.left_out[f"name no image in {locator.folder}"].append(row.line)
             continue
         if row.fault or (has_splits and row.split is None):
