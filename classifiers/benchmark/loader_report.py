@@ -112,11 +112,12 @@ def workload_of(loader: Any, device: Device) -> Workload | None:
 
 
 def _packed(work: Workload, args: argparse.Namespace) -> dict[str, Workload]:
+    names = [os.path.basename(os.path.normpath(pack)) for pack in args.pack]
+    if len(set(names)) < len(names):
+        names = args.pack
     return {
-        f"native {os.path.basename(os.path.normpath(pack))}": dataclasses.replace(
-            work, dataset=ImageDataset(pack, "train", holdout=0)
-        )
-        for pack in args.pack
+        f"native {name}": dataclasses.replace(work, dataset=ImageDataset(pack, "train", holdout=0))
+        for name, pack in zip(names, args.pack)
     }
 
 

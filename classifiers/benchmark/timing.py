@@ -56,7 +56,7 @@ def race(
     """
     speeds = {name: Speed([]) for name in contenders}
     turns = [name for _ in range(rounds) for name in contenders]
-    with tqdm(turns, unit="turn", leave=False) as bar:
+    with tqdm(turns, unit="turn", leave=False, disable=None) as bar:
         for seed, name in enumerate(bar):
             bar.set_description(name)
             speeds[name].rounds.append(_turn(contenders[name], seed, device, seconds))

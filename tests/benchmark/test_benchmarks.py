@@ -111,6 +111,16 @@ def test_a_recipes_loader_with_a_sweep_and_a_pack(digits, tmp_path):
     assert 0 < results["native"]["gil_share"] < 1
 
 
+def test_packs_of_one_name_each_get_a_row(digits, tmp_path):
+    packs = [tmp_path / place / "pack" for place in ("disk", "share")]
+    arguments = ["--config-file", "demo", f"dataloader.train.dataset.root={digits}", "-j", 0]
+    for pack in packs:
+        succeeds("pack", digits, pack)
+        arguments += ["--pack", pack]
+    output = succeeds("benchmark-loader", *arguments, *BRIEF)
+    assert all(f"native {pack}" in output for pack in packs) and "\r" not in output
+
+
 def test_the_training_benchmark(digits, tmp_path):
     places = [f"dataloader.train.dataset.root={digits}", f"train.output_dir={tmp_path}/unused"]
     output = succeeds(
