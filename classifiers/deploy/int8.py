@@ -127,6 +127,7 @@ def _quantize(original: bytes, batches: Iterator[Batch]) -> bytes:
                 op_types_to_quantize=["Conv", *_PRODUCTS, *_AFTER_CONVOLUTIONS],
                 nodes_to_quantize=_nodes_to_quantize(model.graph),
                 per_channel=True,
+                reduce_range=True,  # x86 without VNNI adds pairs of products in 16 bits
                 activation_type=quantization.QuantType.QUInt8,
                 extra_options={
                     "CalibMovingAverage": True,  # or one odd image would widen every range

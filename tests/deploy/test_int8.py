@@ -49,6 +49,8 @@ def test_the_file_is_int8_and_scores_what_is_printed(quick, trained, digits, mon
     model = onnx.load(file)
     kernels = [tensor for tensor in model.graph.initializer if np.prod(tensor.dims) > 100]
     assert {tensor.data_type for tensor in kernels} == {onnx.TensorProto.INT8}
+    largest = max(abs(onnx.numpy_helper.to_array(tensor).astype(int)).max() for tensor in kernels)
+    assert 2 * 255 * largest < 2**15  # so that no CPU's sum of two products saturates
     assert {p.key: json.loads(p.value) for p in model.metadata_props}["quantization"] == "int8"
     assert is_ours(file, "export") and not logging.root.handlers
 
