@@ -7,7 +7,7 @@ import logging
 from typing import Any
 
 import torch
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, ListConfig, OmegaConf
 from torch import nn
 
 from classifiers.checkpoint import Checkpoint, ModelCard, RunRecord
@@ -45,19 +45,22 @@ def suit_to_network(
     fill(cfg.train, fit_head=values.get("fit_head", False))
     fill(cfg.train, score_start=cfg.train.fit_head or values.get("has_head", False))
     taken = [
-        f"{path}.{key}={node[key]}"
-        for path, node in walk(cfg.optimizer, "optimizer")
+        f"{path}.{key}={_as_override(node[key])}"
+        for path, node in [*walk(cfg.optimizer, "optimizer"), ("train", cfg.train)]
         for key in (node if OmegaConf.is_dict(node) else ())
-        if _is_suggested(node, key)
+        if _is_suggested(node, key) and node[key] is not None
     ]
     if taken and cfg.train.epochs != 0:
         logger.info(f"Rates:      {' '.join(taken)}")
 
 
+def _as_override(value: Any) -> str:
+    return f"[{','.join(map(str, value))}]" if isinstance(value, ListConfig) else str(value)
+
+
 def _is_suggested(node: DictConfig, key: str) -> bool:
-    return OmegaConf.is_interpolation(node, key) and SUGGESTED in str(
-        dict(node.items_ex(False))[key]
-    )
+    value = dict(node.items_ex(False)).get(key)
+    return isinstance(value, str | ListConfig) and SUGGESTED in str(value)
 
 
 def _suggestions(config: Any, card: ModelCard, weights: Checkpoint | None) -> dict[str, Any]:

@@ -178,6 +178,28 @@ def test_the_rates_follow_the_family_unless_they_are_set(digits):
     assert rates(digits, VIT, "model.model.pretrained=false") == (0.01, 1, False)
 
 
+@pytest.mark.parametrize(
+    "keys, betas, limit",
+    [
+        ([], [0.9, 0.999], None),
+        ([VIT], [0.7, 0.95], 1),
+        ([VIT, "model.model.pretrained=false"], [0.9, 0.999], None),
+        ([VIT, "optimizer.betas=[0.8,0.9]", "train.clip_grad_norm=null"], [0.8, 0.9], None),
+    ],
+)
+def test_betas_and_clipping_follow_the_family(digits, keys, betas, limit):
+    cfg = resolve(load_config("finetune", [f"dataloader.train.dataset.root={digits}", *keys])).cfg
+    assert (cfg.optimizer.betas, cfg.train.clip_grad_norm) == (betas, limit)
+
+
+def test_the_logged_rates_can_be_pasted(digits, monkeypatch):
+    monkeypatch.setattr("classifiers.engine.suggestions.logger.info", (lines := []).append)
+    rates(digits, VIT)
+    keys = lines.pop().split()[1:]
+    assert {"optimizer.betas=[0.7,0.95]", "train.clip_grad_norm=1.0"} < set(keys)
+    assert rates(digits, VIT, *keys) == (0.0005, 0.85, True) and not lines
+
+
 def test_a_transformer_that_is_wrapped_by_hand_gets_its_rates(digits):
     cfg = load_config("finetune", [f"dataloader.train.dataset.root={digits}"])
     vit = timm.create_model("test_vit", img_size=32, num_classes=10)

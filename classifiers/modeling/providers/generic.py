@@ -29,6 +29,7 @@ class FineTuning:
 
     Attributes:
         lr: of the head.
+        beta1, beta2: AdamW's.
         fit_head: start a new head from the one that is fitted on the frozen features.
     """
 
@@ -39,10 +40,13 @@ class FineTuning:
     freeze_below: float
     weight_decay: float
     fit_head: bool
+    beta1: float = 0.9
+    beta2: float = 0.999
+    clip_grad_norm: float | None = None
 
 
 CONVOLUTIONAL = FineTuning(1e-2, 0.1, 0.25, 1.0, 0.02, 0.05, False)
-TRANSFORMER = FineTuning(5e-4, 0.1, 1.0, 0.85, 0.0, 0.05, True)
+TRANSFORMER = FineTuning(5e-4, 0.1, 1.0, 0.85, 0.0, 0.05, True, 0.7, 0.95, 1.0)
 
 
 class Provider:
