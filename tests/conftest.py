@@ -1,6 +1,7 @@
 import os
 import runpy
 import shutil
+import signal
 from pathlib import Path
 
 os.environ["OMP_NUM_THREADS"] = "1"  # the tests run side by side, and compare results bit for bit
@@ -12,6 +13,11 @@ from tests import helpers
 
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
 settings.load_profile("repeatable")
+
+# `nohup` and `&` ignore these, and commands under test would inherit that, but not a handler.
+for number in (signal.SIGHUP, signal.SIGINT):
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture(scope="session", autouse=True)
