@@ -4,13 +4,15 @@ PROJECT := setup.py $(wildcard classifiers/data/images/csrc/*)
 .DELETE_ON_ERROR:
 .PHONY: setup setup-ipex setup-dali demo lint test drills test-slow test-standin test-services
 .PHONY: test-ipex test-dali test-install test-accuracy test-families test-compat test-sanitizers
+.PHONY: test-guides
 
 setup: .conda/.installed
 setup-ipex: .conda-ipex/.installed
 
-.conda/.installed: EXTRAS := export,avif,heic,hf,parquet,remote,mlflow,wandb,test,lint
+.conda/.installed: EXTRAS := export,avif,heic,dicom,hf,parquet,xlsx,remote,mlflow,wandb,test,lint
 .conda-ipex/.installed: EXTRAS := ipex,test
 .conda-ipex/.created: PINS := pytorch=2.8
+.conda-ipex/.created: export CONDA_OVERRIDE_CUDA :=
 
 # This stamp lists what conda installed, so that pip never replaces it.
 .conda/.created .conda-ipex/.created: environment.yml
@@ -68,8 +70,11 @@ test-sanitizers: setup
 test-accuracy: setup
 	$(PYTHON) -m pytest -q -m hub
 
+test-guides: setup
+	$(PYTHON) -m pytest -q -n 2 -m guides tests/test_guides.py
+
 test-families: setup
-	$(PYTHON) -m pytest -q -n 2 -m families
+	$(PYTHON) -m pytest -q -n 2 -m 'families and not slow'
 
 lint: setup
 	$(PYTHON) -m ruff check .

@@ -1,4 +1,4 @@
-# Builds are left unpinned, so that a CUDA machine gets CUDA builds.
+# tools/create_env.py asks for CUDA builds on a machine with NVIDIA's driver.
 name: classifiers
 channels:
   - conda-forge
@@ -18,7 +18,7 @@ dependencies:
   - scikit-learn
   - tensorboard
   - jinja2
-  - charset-normalizer
+  - regex
   - tqdm
   - fasteners
   - psutil

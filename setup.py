@@ -14,8 +14,11 @@ EXTRAS = {
     "mlflow": ["mlflow-skinny>=3", "sqlalchemy", "alembic"],  # the last two for a local store
     "wandb": ["wandb>=0.22"],
     "parquet": ["pyarrow"],
-    "remote": ["fsspec", "s3fs", "botocore>=1.36"],  # other stores take a package, such as gcsfs
+    "xlsx": ["openpyxl>=3.1", "defusedxml"],
+    # Other stores take a package of their own, such as gcsfs.
+    "remote": ["fsspec", "s3fs", "botocore>=1.36", "aiohttp"],
     "heic": ["pillow-heif"],
+    "dicom": ["pydicom>=3.0.1"],
     "avif": ["pillow-avif-plugin"],  # for builds of Pillow without AVIF, such as conda-forge's
     "dali": ["nvidia-dali-cuda120"],
     "ipex": ["intel-extension-for-pytorch==2.8.0"],
@@ -48,14 +51,14 @@ class BuildWithRecipes(build_py):
 
 setup(
     name="detectron2-classifiers",
-    version="0.2.0",
+    version="0.3.0",
     description="Image classification as a detectron2 LazyConfig project",
     long_description=(HERE / "README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
     license="MIT",
     python_requires=">=3.11",
     packages=find_packages(include=["classifiers", "classifiers.*"]),
-    package_data={"": ["*.html", "*.css", "*.pyi", "py.typed"]},
+    package_data={"": ["templates/*.html", "*.pyi", "py.typed"]},
     # detectron2 is absent on purpose: it is not on PyPI, so pip could not fetch it.
     install_requires=[
         "torch>=2.8",
@@ -70,7 +73,7 @@ setup(
         "safetensors",
         "tensorboard",
         "jinja2",
-        "charset-normalizer",
+        "regex",
         "tqdm",
         "fasteners>=0.18",
     ],

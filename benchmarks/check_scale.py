@@ -1,6 +1,7 @@
-"""How the dataset check's time and peak memory grow, on small crops of the given photos.
+"""Measures how the time and peak memory of `classifiers check` grow with the dataset's size.
 
-Every picture has a copy in another split and class, so every path is in all four lists of the JSON.
+The images are collages of small crops of the given photos. Every image has a copy in another split
+and class, so every path appears in all four lists of the JSON report.
 """
 
 import argparse
@@ -18,7 +19,7 @@ from PIL import Image
 
 
 def write_collages(root: Path, photos: list[np.ndarray], numbers: range) -> None:
-    """Each is four random patches, so that only its link is the same picture."""
+    """Writes images of four random patches each, so that an image's only copy is its hard link."""
     for number in numbers:
         rng = random.Random(number)
         patches = [

@@ -1,7 +1,8 @@
-"""Pastes photos into the quarters of a blank canvas, and counts the heatmaps that peak on them.
+"""Measures how often a heatmap peaks on a photo that is pasted into a quarter of a blank canvas.
 
-With one photo, the map is of the likeliest class. With two photos of different classes, it is of
-each one's class in turn, which a map that only finds objects gets right half of the time.
+With one photo, the heatmap is for the most likely class. With two photos of different classes,
+there is a heatmap for each photo's class. A heatmap that only finds objects, whatever their class,
+gets half of those right.
 """
 
 import argparse
@@ -19,17 +20,17 @@ from classifiers.data.images import Picture
 from classifiers.data.images.picture import DecodedPicture
 from classifiers.data.preprocessing import eval_transform
 from classifiers.deploy.restore import restore
-from classifiers.evaluation.heatmaps import explain, overlay
+from classifiers.inference.heatmaps import explain, overlay
 from classifiers.modeling import ClassificationNet, build_network
 from classifiers.modeling.providers import provider_named
-from classifiers.sizes import shape_of
+from classifiers.utils.sizes import shape_of
 
 SIDE = 224  # of a quarter
 COLOURS = ("white", "black", "grey", "royalblue", "wheat")
 
 
 def canvas(colour: str, photos: dict[int, Image.Image]) -> Picture:
-    """The quarters are numbered as one reads."""
+    """Pastes photos into a canvas. Its quarters are numbered from 0, in reading order."""
     image = Image.new("RGB", (2 * SIDE, 2 * SIDE), colour)
     for quarter, photo in photos.items():
         image.paste(photo.resize((SIDE, SIDE)), (quarter % 2 * SIDE, quarter // 2 * SIDE))
@@ -57,7 +58,7 @@ def alone(
 def paired(
     model: Any, transform: Any, photos: Sequence[Image.Image], out: Path | None
 ) -> list[bool]:
-    """A photo's class is the one that the model gives it alone."""
+    """Tests pairs of photos. A photo's class is the one that the model predicts for it alone."""
     images = np.empty((len(photos), 3, *shape_of(transform.size)), np.uint8)
     for photo, image in zip(photos, images):
         transform.draw(DecodedPicture(np.asarray(photo)), 0, image)
@@ -78,7 +79,7 @@ def paired(
 
 
 def load(name: str) -> tuple[Any, Any]:
-    """A model and its transform."""
+    """Returns the model and evaluation transform of a checkpoint or a pretrained network."""
     if Path(name).is_file():
         restored = restore(name)
         return restored.model, restored.transform

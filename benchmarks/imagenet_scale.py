@@ -1,9 +1,12 @@
-"""The index at ImageNet's scale: start-up beside ImageFolder's, and memory over workers and epochs.
+"""Measures start-up time and memory on a dataset of ImageNet's size.
 
-Builds 1,281,167 links to the given photos in a scratch folder.
+It compares the start-up time with ImageFolder's, and tracks memory across workers and epochs. For
+that it writes 1,281,167 small JPEGs (5 GB), made from the given photos, to a scratch folder. One in
+a hundred is a copy of another, and the rest all differ.
 """
 
 import argparse
+import io
 import os
 import tempfile
 import time
@@ -12,22 +15,31 @@ from itertools import islice
 from pathlib import Path
 
 import psutil
+from PIL import Image
 from torchvision.datasets import ImageFolder
 
 from classifiers import build_data_loader
 from classifiers.data import ImageDataset
-from classifiers.data.sources import index_cache
+from classifiers.data.datasets import index_cache
+from classifiers.data.datasets.digests import content_digests
 
 BATCH = 64
 
 
-def link_farm(root: Path, photos: list[Path], count: int) -> None:
-    targets = [str(photo.resolve()) for photo in photos]
+def small_jpeg(photo: Path) -> bytes:
+    Image.open(photo).convert("RGB").resize((64, 64)).save(stream := io.BytesIO(), "JPEG")
+    return stream.getvalue()
+
+
+def write_dataset(root: Path, photos: list[Path], count: int) -> None:
+    """Writes the dataset. A number appended to each JPEG makes the files differ."""
+    jpegs = list(map(small_jpeg, photos[:100]))
     for label in range(1000):
         (folder := root / f"train/n{label:08d}").mkdir(parents=True)
         for number in range(label, count, 1000):
-            link = f"{folder}/n{label:08d}_{number // 1000}.JPEG"
-            os.symlink(targets[number % len(targets)], link)
+            content = number + 1 if number % 100 == 0 else number
+            with open(f"{folder}/n{label:08d}_{number // 1000}.JPEG", "wb") as file:
+                file.write(jpegs[content % len(jpegs)] + b"%d" % content)
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -47,17 +59,17 @@ def main() -> None:
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         root, os.environ["CLASSIFIERS_CACHE"] = Path(scratch, "data"), f"{scratch}/cache"
-        link_farm(root, sorted(args.photos.glob("*/*")), args.count)
+        write_dataset(root, sorted(args.photos.glob("*/*")), args.count)
         time.sleep(0.1)
 
-        first = seconds(lambda: ImageDataset(root, holdout=0))
+        first = seconds(lambda: content_digests(ImageDataset(root)))
         index_cache._read.cache_clear()  # as in a new process
-        second = seconds(lambda: ImageDataset(root, holdout=0))
+        second = seconds(lambda: content_digests(ImageDataset(root)))
         print(f"first start {first:.2f} s, second {second:.3f} s ({second / first:.1%})")
-        dataset = ImageDataset(root, holdout=0)
-        shared = sum(file.stat().st_size for file in index_cache.cache_folder().iterdir())
-        own = dataset.rows.nbytes + dataset.labels.nbytes
-        print(f"index: {shared / 1e6:.0f} MB shared, {own / 1e6:.0f} MB in each process")
+        dataset = ImageDataset(root)
+        shared = sum(file.stat().st_size for file in index_cache.cache_folder().glob("*.index"))
+        private = dataset.rows.nbytes + dataset.labels.nbytes + dataset.catalog.digests.nbytes
+        print(f"index: {shared / 1e6:.0f} MB shared, {private / 1e6:.0f} MB in each process")
 
         for workers in (2, 8):
             loader = build_data_loader(dataset, BATCH, workers, seed=0)
@@ -66,8 +78,8 @@ def main() -> None:
                 loader.seek((epoch + 1) * len(dataset) // BATCH - 4)
                 sizes.append(max(megabytes() for _ in islice(loader, 8)))
             print(f"{workers} workers, MB at each epoch: {[round(size) for size in sizes]}")
-        peer = seconds(lambda: ImageFolder(root / "train"))
-        print(f"ImageFolder starts in {peer:.2f} s")
+        image_folder = seconds(lambda: ImageFolder(root / "train"))
+        print(f"ImageFolder starts in {image_folder:.2f} s")
 
 
 if __name__ == "__main__":

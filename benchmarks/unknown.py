@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
-"""How many known, near and far unknown images `--reject-unknown` marks.
+"""Measures how many images `--reject-unknown` rejects, from known and from unknown classes.
 
 It trains on a random half of a dataset's classes. The validation images of the other half are the
-near unknowns. Further arguments are overrides of the recipe.
+"near" unknowns, and images of another kind are the "far" ones. Further arguments override keys of
+the recipe.
 """
 
 import argparse
@@ -31,23 +32,25 @@ def main() -> None:
     ]
     classes = splits["train"].classes
     for seed in args.seeds:
-        known = set(random.Random(seed).sample(classes, (len(classes) + 1) // 2))
+        trained_classes = set(random.Random(seed).sample(classes, (len(classes) + 1) // 2))
         with tempfile.TemporaryDirectory() as folder:
             with open(table := Path(folder, "labels.csv"), "w", newline="") as file:
-                kept = (row for row in rows if row[1] in known)
+                kept = (row for row in rows if row[1] in trained_classes)
                 csv.writer(file).writerows([("path", "label", "split"), *kept])
             seeded = [f"train.seed={seed}", *overrides]
             run = classifiers.fit(table, args.recipe, Path(folder, "run"), seeded)
             predictor = classifiers.Predictor(run.checkpoint, reject_unknown=True)
-        held_out = [(path, label in known) for path, label, split in rows if split == "val"]
+        held_out = [
+            (path, label in trained_classes) for path, label, split in rows if split == "val"
+        ]
         groups = {
             "known": [path for path, is_known in held_out if is_known],
             "near": [path for path, is_known in held_out if not is_known],
             "far": [args.far],
         }
         for name, inputs in groups.items():
-            marks = [result.unknown for result in predictor(inputs) if not result.error]
-            print(f"seed {seed}, {name}: {marks.count(True)} of {len(marks)} rejected")
+            rejections = [result.unknown for result in predictor(inputs) if not result.error]
+            print(f"seed {seed}, {name}: {rejections.count(True)} of {len(rejections)} rejected")
 
 
 if __name__ == "__main__":

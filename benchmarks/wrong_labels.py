@@ -1,7 +1,7 @@
-"""Flips 5% of the validation labels, and measures how many top `suspects.csv`.
+"""Changes 5% of the validation labels, and measures how many rank at the top of `suspects.csv`.
 
-Any further arguments go to `classifiers train --eval-only`. With --cross-validate, the training
-labels are flipped, and further arguments go to `classifiers cross-validate`.
+Further arguments are passed to `classifiers train --eval-only`. With --cross-validate, the training
+labels are changed instead, and further arguments are passed to `classifiers cross-validate`.
 """
 
 import argparse
@@ -12,7 +12,7 @@ from pathlib import Path
 
 from classifiers import cli
 from classifiers.data import ImageDataset
-from classifiers.files import read_csv, write_csv
+from classifiers.utils.files import read_csv, write_csv
 
 
 def main() -> None:
@@ -20,7 +20,7 @@ def main() -> None:
     parser.add_argument("data")
     parser.add_argument("--cross-validate", action="store_true")
     parser.add_argument("--seed", type=int, default=0, help="chooses the labels to flip")
-    args, more = parser.parse_known_args()
+    args, overrides = parser.parse_known_args()
     split = {"split": "train", "holdout": 0} if args.cross_validate else {"split": "val"}
     dataset, rng = ImageDataset(args.data, **split), random.Random(args.seed)
     labels = {dataset.path(n): dataset.classes[label] for n, label in enumerate(dataset.labels)}
@@ -35,7 +35,7 @@ def main() -> None:
         if args.cross_validate:
             key = "dataloader.train.dataset"
             command = ["cross-validate", f"{key}.root={args.data}", f"{key}.corrections={table}"]
-        if code := cli.main([*command, f"train.output_dir={scratch}/out", *more]):
+        if code := cli.main([*command, f"train.output_dir={scratch}/out", *overrides]):
             sys.exit(code)
         ranking = [row["path"] for row in read_csv(Path(scratch, "out/suspects.csv"))]
     for top in sorted(

@@ -3,9 +3,9 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from classifiers.api.guest import loading_politely
-from classifiers.errors import UserError
-from classifiers.interrupts import sparing_imports
+from classifiers.api.isolation import isolated_imports
+from classifiers.utils.errors import UserError
+from classifiers.utils.interrupts import sparing_imports
 
 if TYPE_CHECKING:
     from classifiers.api.calibrating import calibrate
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from classifiers.evaluation import ClassificationAcc, evaluate
     from classifiers.modeling import ClassificationNet
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "ClassificationAcc",
     "ClassificationNet",
@@ -37,7 +37,7 @@ __all__ = [
 ]
 
 # Imported on first use, so that `--help` does not wait for torch.
-_HOMES = {
+_MODULES = {
     "ClassificationAcc": "evaluation",
     "ClassificationNet": "modeling",
     "Predictor": "deploy",
@@ -54,11 +54,11 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    with loading_politely() if _HOMES[name].startswith("api.") else sparing_imports():
-        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    with isolated_imports() if _MODULES[name].startswith("api.") else sparing_imports():
+        return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_HOMES})
+    return sorted({*globals(), *_MODULES})

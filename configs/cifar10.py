@@ -1,4 +1,4 @@
-"""A small network on CIFAR-10 from scratch, sized to minutes on two cores."""
+"""Trains a small network on CIFAR-10 from scratch, in minutes on two cores."""
 
 from detectron2.config import LazyCall as L
 from fvcore.common.param_scheduler import LinearParamScheduler

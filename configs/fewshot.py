@@ -1,6 +1,6 @@
-"""Fits a head on a frozen network's features: set dataloader.train.dataset.root.
+"""Fits a linear head on the features of a frozen network. Set dataloader.train.dataset.root.
 
-Each image passes through the network once, and a later run takes its features from a cache.
+Each image passes through the network once. Later runs read its features from a cache.
 """
 
 from .finetune import dataloader, lr_multiplier, model, optimizer, train

@@ -21,7 +21,7 @@ optimizer.momentum = 0.9
 optimizer.weight_decay = 0.0
 
 train.epochs = 30
-train.amp.dtype = "bfloat16"  # where the device has it
-train.ipex = None  # on an XPU, where it is installed
+train.amp.dtype = "bfloat16"  # if the device supports it
+train.ipex = None  # use IPEX on an XPU, if it is installed
 train.checkpointer.max_to_keep = None
 train.output_dir = "output/food101_r50"

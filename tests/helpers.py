@@ -1,3 +1,4 @@
+import atexit
 import contextlib
 import csv
 import io
@@ -15,6 +16,7 @@ import torch
 from PIL import Image
 
 from classifiers.cli import main
+from classifiers.utils.ports import ReservedPort
 
 ROOT = Path(__file__).resolve().parents[1]
 TINY = ROOT / "tests/configs/tiny.py"
@@ -44,9 +46,12 @@ def write(path, content):
 
 
 def write_photos(root, classes=("cat", "dog"), count=4, **size):
+    """A folder that is named for a scored split gets other photos than `train` beside it."""
+    first = 50 if root.name in ("val", "validation", "test") else 0
     for number, name in enumerate(classes):
         for index in range(count):
-            write(root / name / f"{index}.jpg", encode(photo(seed=100 * number + index, **size)))
+            image = photo(seed=first + 100 * number + index, **size)
+            write(root / name / f"{index}.jpg", encode(image))
     return root
 
 
@@ -64,7 +69,15 @@ HF_SETTINGS = {
 }
 
 
-def write_hf_model(folder, family="dinov2", **settings):
+def published_preprocessing(name, pretrained):
+    """The values that a network's provider gives for these weights, as a dict."""
+    from classifiers.checkpoint.card import to_mapping
+    from classifiers.modeling.providers import provider_named
+
+    return to_mapping(provider_named(name).preprocessing(name, pretrained))
+
+
+def write_hf_model(folder, family="dinov2", *, has_processor=True, **settings):
     """A tiny random model for 7 classes, as transformers saves it. Returns its name."""
     import transformers
 
@@ -76,6 +89,14 @@ def write_hf_model(folder, family="dinov2", **settings):
     with torch.no_grad():
         model(torch.randn(4, 3, 32, 32))  # gives BatchNorm statistics
     model.save_pretrained(folder)
+    if has_processor:
+        side = settings["image_size"]
+        transformers.BitImageProcessor(
+            size={"shortest_edge": int(side / 0.875)},
+            crop_size=side,
+            image_mean=[0.485, 0.456, 0.406],
+            image_std=[0.229, 0.224, 0.225],
+        ).save_pretrained(folder)
     return f"hf/{folder}"
 
 
@@ -113,6 +134,12 @@ def refused(*arguments):
     result = command(*arguments)
     assert result.code == 1 and "Traceback" not in result.output, result.output
     return result.output[result.output.index("error: ") :]
+
+
+def free_port():
+    """A loopback port that stays reserved until the tests end."""
+    atexit.register((port := ReservedPort()).close)
+    return port.number
 
 
 def wait_for(condition, seconds=120):

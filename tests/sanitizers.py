@@ -22,8 +22,8 @@ def build_and_rerun():
         subprocess.check_output([compiler, f"-print-file-name={name}"], text=True).strip()
         for name in ("libasan.so", "libstdc++.so.6")
     ]
-    if (own := Path(sys.prefix, "lib", "libstdc++.so.6")).exists():
-        runtimes[1] = str(own)
+    if (bundled := Path(sys.prefix, "lib", "libstdc++.so.6")).exists():
+        runtimes[1] = str(bundled)
     with tempfile.TemporaryDirectory() as folder:
         build = ["setup.py", "-q", "build_ext", "--build-lib", folder, "--build-temp", folder]
         flags = dict(CC=compiler, CFLAGS=FLAGS, LDFLAGS=FLAGS)

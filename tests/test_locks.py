@@ -16,7 +16,7 @@ from classifiers.data import ImageDataset
 from tests.helpers import ROOT, refused, succeeds, write
 
 OUR_LOCK = """
-from classifiers.files import locked
+from classifiers.utils.files import locked
 with locked(Path(sys.argv[1])):
 """
 LOCK_OF_RELEASE_0_1 = """

@@ -8,7 +8,7 @@ import torch
 
 from classifiers import Predictor
 from classifiers.data import ImageDataset
-from classifiers.data.sources.catalog import CatalogBuilder
+from classifiers.data.index.catalog import CatalogBuilder
 from classifiers.modeling import SmallResNet
 from tests.helpers import encode, photo, write
 
@@ -128,9 +128,9 @@ def test_the_hashes_that_checkpoints_record(tmp_path):
     builder = CatalogBuilder("")
     builder.add(["cat/a.jpg"], "cat")
     write(tmp_path / "cat/a.jpg", b"123")
-    found = (
+    hashes = (
         builder.build("").draws.tolist(),
         builder.build("").fingerprint,
         ImageDataset(tmp_path).fingerprint(),
     )
-    assert found == ([352047642], "9cb34474c69fc27b", "49fea68f41934496")
+    assert hashes == ([352047642], "9cb34474c69fc27b", "49fea68f41934496")

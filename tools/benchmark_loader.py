@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""`classifiers benchmark-loader`, from a checkout."""
+"""Runs `classifiers benchmark-loader` from this checkout, without installing the package."""
 
 from _run import run
 

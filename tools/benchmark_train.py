@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""`classifiers benchmark-train`, from a checkout."""
+"""Runs `classifiers benchmark-train` from this checkout, without installing the package."""
 
 from _run import run
 

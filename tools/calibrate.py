@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""`classifiers calibrate`, from a checkout."""
+"""Runs `classifiers calibrate` from this checkout, without installing the package."""
 
 from _run import run
 

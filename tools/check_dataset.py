@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""`classifiers check`, from a checkout."""
+"""Runs `classifiers check` from this checkout, without installing the package."""
 
 from _run import run
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""`classifiers compare`, from a checkout."""
+"""Runs `classifiers compare` from this checkout, without installing the package."""
 
 from _run import run
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""`classifiers cross-validate`, from a checkout."""
+"""Runs `classifiers cross-validate` from this checkout, without installing the package."""
 
 from _run import run
 

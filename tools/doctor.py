@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""`classifiers doctor`, from a checkout."""
+"""Runs `classifiers doctor` from this checkout, without installing the package."""
 
 from _run import run
 

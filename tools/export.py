@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""`classifiers export`, from a checkout."""
+"""Runs `classifiers export` from this checkout, without installing the package."""
 
 from _run import run
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""`classifiers train`, from a checkout."""
+"""Runs `classifiers train` from this checkout, under the name of the script in detectron2."""
 
 from _run import run
 

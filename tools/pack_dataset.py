@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""`classifiers pack`, from a checkout."""
+"""Runs `classifiers pack` from this checkout, without installing the package."""
 
 from _run import run
 

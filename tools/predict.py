@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""`classifiers predict`, from a checkout."""
+"""Runs `classifiers predict` from this checkout, without installing the package."""
 
 from _run import run
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""`classifiers preview`, from a checkout."""
+"""Runs `classifiers preview` from this checkout, without installing the package."""
 
 from _run import run
 

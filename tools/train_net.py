@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""`classifiers train`, from a checkout."""
+"""Runs `classifiers train` from this checkout, without installing the package."""
 
 from _run import run
 

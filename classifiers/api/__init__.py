@@ -1,1 +1,1 @@
-"""`fit`, `check` and `export`: the commands as functions. docs/python.md describes them."""
+"""The Python functions `fit`, `check`, `calibrate` and `export`. See docs/python.md."""

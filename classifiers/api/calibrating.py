@@ -1,36 +1,20 @@
-"""`calibrate`: from a checkpoint to one whose probabilities and decisions suit a dataset."""
+"""`calibrate` fits a checkpoint's probabilities, thresholds and prediction intervals."""
 
 from __future__ import annotations
 
-import dataclasses
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from classifiers.api.guest import as_guest
-from classifiers.outputs import Place, claim
+from classifiers.api.isolation import isolated
+from classifiers.outputs import Place, claim_model
 
 if TYPE_CHECKING:
     from omegaconf import DictConfig
 
-    from classifiers.checkpoint import Calibration
     from classifiers.config.overrides import Overrides
-    from classifiers.deploy.calibrate import Gain
-
-
-@dataclass(frozen=True, repr=False)
-class Calibrated:
-    path: Path
-    calibration: Calibration
-    gain: Gain
-
-    def __fspath__(self) -> str:
-        return str(self.path)
-
-    def __repr__(self) -> str:
-        return f"{self.gain}\nWrote {self.path}: {self.calibration}."
+    from classifiers.deploy.write_calibrated import Calibrated
 
 
 def calibrate_checkpoint(
@@ -40,6 +24,7 @@ def calibrate_checkpoint(
     *,
     aim: str | None = None,
     classes: Sequence[str] | str = (),
+    coverage: float | str | None = None,
     split: str | None = None,
     config_file: Place | DictConfig | None = None,
     overrides: Overrides = (),
@@ -48,50 +33,45 @@ def calibrate_checkpoint(
     overwrite: bool = False,
     **keys: Any,
 ) -> Calibrated:
-    """Fits a temperature, and thresholds if there is an `aim`, and writes them with the weights.
+    """Fits a temperature, and thresholds if there is an `aim`, and writes a new checkpoint.
+
+    For a number, it fits a prediction interval instead. Several outputs are each fitted separately.
 
     Args:
-        output: by default, `NAME_calibrated.pth` beside the checkpoint.
-        aim: `f1`, or a least precision or recall, such as `precision=0.95`.
-        classes: those that get a threshold. By default, all.
-        split: by default, the images that evaluation would take.
-        keys: of the dataset, such as `label_column`.
+        checkpoint: the model to calibrate.
+        root: a labelled dataset, with images that the model was not trained on.
+        output: the new checkpoint. By default it is `NAME_calibrated.pth`, beside `checkpoint`.
+        aim: `f1`, or a minimum precision or recall such as `precision=0.95`. The minimum then
+            holds on new images with 90% confidence.
+        classes: the classes that get a threshold. By default, all of them do. Among several
+            outputs, a class is named `COLUMN=CLASS`, and a 0/1 column by its own name.
+        coverage: the share of new images whose true number is to lie within its interval. The
+            default is 0.9.
+        split: the split to use. By default it is the one that evaluation would use.
+        config_file, overrides: needed only for a custom network or transform.
+        ema: calibrate the EMA weights instead of the live ones.
+        device: where the model runs.
+        overwrite: replace the file at `output`. This is needed even for an earlier calibration.
+        keys: options of the dataset, such as `label_column`.
+
+    Returns:
+        The path of the new checkpoint, its calibration and the change in scores.
+
+    Raises:
+        UserError: for invalid arguments or data, or if the aim or the coverage cannot be reached.
     """
-    given = Path(checkpoint)
-    path = Path(output) if output else given.with_name(f"{given.stem}_calibrated.pth")
+    source = Path(checkpoint)
+    path = Path(output) if output else source.with_name(f"{source.stem}_calibrated.pth")
     inputs = [file for file in (checkpoint, config_file) if isinstance(file, str | os.PathLike)]
-    claim({path: "calibrated checkpoint"}, overwrite, inputs)
-    from classifiers.checkpoint import write_checkpoint
-    from classifiers.data.sources.opening import scanning_once
-    from classifiers.data.splits import inputs_of
-    from classifiers.deploy import Predictor
-    from classifiers.deploy.calibrate import calibrate, calibrator_for
-    from classifiers.deploy.labelled import open_labelled
-    from classifiers.logs import log_to_console
-    from classifiers.solver.calibration import Aim
+    claim_model(path, overwrite, inputs)
+    # Imported here, so that a refusal does not wait for torch.
+    from classifiers.deploy.write_calibrated import write_calibrated
 
-    stated = None if aim is None else Aim.parse(aim)
-    predictor = Predictor(checkpoint, config_file, overrides, ema=ema, device=device)
-    calibrator = calibrator_for(
-        predictor, stated, [classes] if isinstance(classes, str) else classes
+    names = [classes] if isinstance(classes, str) else classes
+    model_options = dict(config_file=config_file, overrides=overrides, ema=ema, device=device)
+    return write_calibrated(
+        checkpoint, model_options, root, split, keys, aim, names, coverage, path, overwrite
     )
-    restored = predictor.restored
-    with log_to_console(), scanning_once():
-        images, _ = open_labelled(restored, os.fspath(root), keys, split)
-        images.log("Images")
-        claim({path: "calibrated checkpoint"}, overwrite, *inputs_of(images))
-        fitted, gain = calibrate(predictor, images, calibrator)
-
-    card = dataclasses.replace(restored.card, calibration=fitted)
-    content = {
-        "calibrated": True,
-        **card.to_dict(),
-        "model": restored.model.state_dict(),
-        "ema": None,
-    }
-    content |= {"known": vars(restored.known)} if restored.known else {}
-    write_checkpoint(path, content | (restored.run.to_dict() if restored.run else {}))
-    return Calibrated(path, fitted, gain)
 
 
-calibrate = as_guest(calibrate_checkpoint)
+calibrate = isolated(calibrate_checkpoint)

@@ -1,55 +1,22 @@
-"""`export`: from a checkpoint to a file that runs without this package."""
+"""`export` writes a checkpoint as a file that can be used without this package."""
 
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from classifiers.api.guest import as_guest
-from classifiers.errors import require
-from classifiers.outputs import Place, claim
-from classifiers.sizes import Size, in_words
+from classifiers.api.isolation import isolated
+from classifiers.outputs import Place, claim_model
+from classifiers.utils.errors import require
 
 if TYPE_CHECKING:
     from omegaconf import DictConfig
 
     from classifiers.config.overrides import Overrides
-    from classifiers.deploy.int8 import Int8Report
+    from classifiers.deploy.write_export import Exported
 
 MAX_LOSS = 2.0  # percentage points
-_RUNTIMES = {".onnx": "ONNX Runtime", ".pt2": "torch.export"}
-_WEIGHTS = ".safetensors"
-
-
-@dataclass(frozen=True, repr=False)
-class Exported:
-    """`error` is the largest difference between the file's logits and the checkpoint's. With
-    `int8`, it is that of the float32 model that was quantised."""
-
-    path: Path
-    error: float
-    image_size: Size | None
-    source: str
-    outputs: tuple[str, ...] = ()
-    int8: Int8Report | None = None
-
-    def __fspath__(self) -> str:
-        return str(self.path)
-
-    def __repr__(self) -> str:
-        wrote = f"Wrote {self.path} from {self.source}"
-        if not (self.outputs and self.image_size):
-            return (
-                f"{wrote}, with their card. It predicts as the checkpoint does, but cannot resume."
-            )
-        check = self.int8 or (
-            f"Checked with {_RUNTIMES[self.path.suffix]}: its logits are within {self.error:.1e} "
-            "of the checkpoint's."
-        )
-        inputs = f"N x 3 x {in_words(self.image_size)} uint8 images"
-        return f"{wrote}: {inputs} to {' and '.join(self.outputs)}.\n{check}"
 
 
 def export_checkpoint(
@@ -64,42 +31,38 @@ def export_checkpoint(
     max_loss: float | None = None,
     **keys: Any,
 ) -> Exported:
-    """Writes a checkpoint as ONNX (`.onnx`) or `torch.export` (`.pt2`), and checks the result. Or
-    writes its weights and card alone (`.safetensors`).
+    """Exports a checkpoint. An ONNX or `torch.export` file is then checked against it.
 
     Args:
-        config_file, overrides: needed only for a network that has no name.
+        checkpoint: the model to export.
+        output: a file ending in `.onnx`, `.pt2` (`torch.export`) or `.safetensors` (only the
+            weights and the model card).
+        config_file, overrides: needed only for a custom network or transform.
         ema: export the EMA weights instead of the live ones.
-        overwrite: replace a file that is not an earlier export.
-        int8: a dataset. Its training images quantise the ONNX, and its validation images score it.
-        max_loss: the percentage points of accuracy that `int8` may lose. By default, 2.
-        keys: those of that dataset, such as `label_column=1`.
+        overwrite: replace the file at `output`. This is needed even for an earlier export.
+        int8: a dataset with which to quantise the ONNX model. Its training images set the ranges,
+            and its validation images score the result.
+        max_loss: the percentage points of accuracy, or of R² for a number, that `int8` may lose.
+            The default is 2.
+        keys: options of that dataset, such as `label_column=1`.
+
+    Returns:
+        The file's path, and how closely its logits match the checkpoint's.
+
+    Raises:
+        UserError: for invalid arguments, or if the exported model fails its check.
     """
     path = Path(output)
     _check_options(path, int8, max_loss, keys)
     inputs = [file for file in (checkpoint, config_file) if isinstance(file, str | os.PathLike)]
-    claim({path: "export"}, overwrite, inputs)
-    from classifiers.checkpoint.format import write_weights  # a refusal does not wait for torch
-    from classifiers.deploy.export import export, output_names
-    from classifiers.deploy.int8 import export_int8
-    from classifiers.deploy.labelled import open_splits
+    claim_model(path, overwrite, inputs)
+    # Imported here, so that a refusal does not wait for torch.
     from classifiers.deploy.restore import restore
-    from classifiers.logs import log_to_console
+    from classifiers.deploy.write_export import write_export
 
-    restored, report = restore(checkpoint, config_file, overrides, ema), None
-    if path.suffix == _WEIGHTS:
-        write_weights(path, restored.model.state_dict(), restored.card, restored.known)
-        return Exported(path, 0.0, getattr(restored.transform, "size", None), str(restored))
-    if int8 is None:
-        error = export(restored, path)
-    else:
-        with log_to_console():
-            train, val = open_splits(restored, os.fspath(int8), keys)
-            claim({path: "export"}, overwrite, val.sources(), val.catalog.image_files())
-            bound = MAX_LOSS if max_loss is None else max_loss
-            error, report = export_int8(restored, path, train, val, bound)
-    outputs = tuple(output_names(restored))
-    return Exported(path, error, restored.transform.size, str(restored), outputs, report)
+    restored = restore(checkpoint, config_file, overrides, ema)
+    max_loss = MAX_LOSS if max_loss is None else max_loss
+    return write_export(restored, path, overwrite, int8, max_loss, keys)
 
 
 def _check_options(
@@ -107,7 +70,7 @@ def _check_options(
 ) -> None:
     flag = "--int8 (int8= in Python)"
     require(
-        path.suffix in (*_RUNTIMES, _WEIGHTS),
+        path.suffix in (".onnx", ".pt2", ".safetensors"),
         f"The output must end in .onnx, .pt2 or .safetensors, unlike {path}.",
     )
     if int8 is None:
@@ -125,4 +88,4 @@ def _check_options(
     )
 
 
-export = as_guest(export_checkpoint)
+export = isolated(export_checkpoint)

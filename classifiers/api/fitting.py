@@ -1,4 +1,4 @@
-"""`fit`: from a folder of images to a finished run, in the caller's process."""
+"""`fit` trains a classifier on a dataset, in the caller's process."""
 
 import logging
 import os
@@ -8,27 +8,24 @@ from typing import Any
 
 from omegaconf import DictConfig
 
-from classifiers.api import reuse
-from classifiers.api.guest import as_guest
-from classifiers.api.result import Run, version_of
+from classifiers.api.isolation import isolated
+from classifiers.api.result import Run
 from classifiers.api.tables import as_root
-from classifiers.checkpoint.store import FINAL
-from classifiers.config import apply_overrides, read_options
+from classifiers.config import apply_overrides
 from classifiers.config.overrides import Overrides, keys_of
-from classifiers.data.sources.opening import name_root, scanning_once
-from classifiers.data.sources.store import is_url
-from classifiers.engine.folder import RunFolder
+from classifiers.data.datasets.opening import name_root
 from classifiers.engine.job import read_config
-from classifiers.engine.run import run_job
-from classifiers.errors import Stopped, require
-from classifiers.logs import log_to_console
+from classifiers.engine.reuse import train_or_reuse
 from classifiers.outputs import Place
+from classifiers.utils.errors import Stopped, require
+from classifiers.utils.logs import log_to_console
+from classifiers.utils.urls import is_url
 
 logger = logging.getLogger(__name__)
 _ROOT, _OUTPUT = "dataloader.train.dataset.root", "train.output_dir"
 
 
-@as_guest
+@isolated
 def fit(
     root: Place | Any = None,
     recipe: Place | DictConfig = "fewshot",
@@ -38,7 +35,9 @@ def fit(
     resume: bool = False,
     overwrite: bool = False,
 ) -> Run:
-    """Trains on the images in `root`. The same call again continues the run, or returns it.
+    """Trains a classifier on the images in `root`.
+
+    Repeating the same call continues an interrupted run, or returns the finished one.
 
     Args:
         root: a dataset in any layout, a `datasets.Dataset` or `DatasetDict`, or a pandas table of
@@ -49,13 +48,16 @@ def fit(
         resume: continue the run in `output_dir` even under a changed config, such as more epochs.
         overwrite: replace the run in `output_dir`, and other files that are in the way.
 
+    Returns:
+        A `Run`, with the scores, the paths of the files, a predictor and `export`.
+
     Raises:
         UserError: for a mistake in the arguments, the config or the data.
         KeyboardInterrupt: when interrupted, after saving what has been trained.
     """
     require(not (resume and overwrite), "overwrite=True starts a new run. Drop it or resume=True.")
     overrides = overrides or ()
-    with log_to_console(), scanning_once():
+    with log_to_console():
         cfg, root = read_config(recipe, overrides), as_root(root)
         for name, key, place in (("root", _ROOT, root), ("output_dir", _OUTPUT, output_dir)):
             if place is not None:
@@ -66,16 +68,10 @@ def fit(
                 require(key not in keys_of(overrides), f"{name} is also among the overrides.")
                 is_remote = key == _ROOT and is_url(url := name_root(place))
                 apply_overrides(cfg, {key: url if is_remote else _absolute(place)})
-        is_known = reuse.stamp_inputs(cfg)
-        path = _absolute(read_options(cfg.train).output_dir)
-        if output_dir is not None or _OUTPUT in keys_of(overrides):
-            folder = RunFolder(str(path))
-        else:
-            folder = _choose_folder(path, cfg, is_known, resume or overwrite)
-        apply_overrides(cfg, {_OUTPUT: folder.path})
+        is_folder_fixed = output_dir is not None or _OUTPUT in keys_of(overrides)
         file = None if isinstance(recipe, DictConfig) else os.fspath(recipe)
         try:
-            return _train(cfg, file, folder, is_known, resume, overwrite)
+            return Run(train_or_reuse(cfg, file, is_folder_fixed, resume, overwrite), cfg)
         except Stopped as stop:
             saved = f" and saved {stop.saved}" if stop.saved else ""
             logger.info(f"Stopped{saved}. The same call continues the run.")
@@ -87,57 +83,3 @@ def fit(
 
 def _absolute(place: Place) -> Path:
     return Path(place).expanduser().absolute()
-
-
-def _is_finished(folder: RunFolder) -> bool:
-    return (folder.path / FINAL).is_file()
-
-
-def _choose_folder(base: Path, cfg: DictConfig, is_known: bool, wants_used: bool) -> RunFolder:
-    used, free = reuse.numbered_runs(base)
-    for folder in reversed(used):
-        if not reuse.changes(folder, cfg) and (is_known or not _is_finished(folder)):
-            return folder
-    if not (wants_used and used):
-        return free
-    require(len(used) == 1, f"There are runs in {base} and beside it. Name one with output_dir.")
-    return used[0]
-
-
-def _train(
-    cfg: DictConfig,
-    file: str | None,
-    folder: RunFolder,
-    is_known: bool,
-    resume: bool,
-    overwrite: bool,
-) -> Run:
-    other, finished = "", version_of(folder.path / FINAL)
-    if folder.holds_run():
-        other = reuse.changes(folder, cfg)
-        if finished and not (is_known or resume):
-            other = other or "with objects in its config that may have changed since"
-        require(
-            not other or resume or overwrite,
-            f"{folder.path} already holds a run, {other}. Choose another output_dir, or add "
-            "overwrite=True to replace that run or resume=True to continue it.",
-        )
-        if not (other or (finished and overwrite)):
-            resume, overwrite = True, False
-    if number := run_job(cfg, config_file=file, resume=resume, overwrite=overwrite):
-        raise Stopped(number)
-
-    run = Run(folder.path, cfg)
-    had_nothing_to_do = finished and finished == version_of(run.checkpoint)
-    if had_nothing_to_do and other != reuse.FOREIGN:
-        require(
-            not other,
-            f"The run in {folder.path} is finished, {other}, so resuming it would change nothing. "
-            "Raise train.epochs, choose another output_dir, or use overwrite=True instead.",
-        )
-    # `--eval-only` notes the weights, and may have scored others, or other images.
-    is_in_doubt = other or not is_known or "weights" in run.metrics or not run.metrics
-    if had_nothing_to_do and is_in_doubt and cfg.dataloader.get("test") is not None:
-        run_job(cfg, config_file=file, resume=True, eval_only=True)
-        return Run(folder.path, cfg)
-    return run

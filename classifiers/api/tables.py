@@ -1,7 +1,7 @@
-"""A root for data that is in memory: a `datasets.Dataset` or `DatasetDict`, or a pandas table.
+"""Turns in-memory data (a `datasets.Dataset` or `DatasetDict`, or a pandas table) into a root.
 
-It is kept in the cache as Parquet, under a digest of its content. So the run's config holds a path
-like any other, and the same data gives the same path again.
+The data is written to the cache as Parquet, in a folder named by a digest of its content. So
+the run's config holds an ordinary path, and the same data always gives the same path.
 """
 
 import hashlib
@@ -15,39 +15,42 @@ from typing import IO, Any
 
 import numpy as np
 
-from classifiers.data.sources.index_cache import cache_folder
-from classifiers.data.sources.parquet_file import FOLDER_KEY, arrow
-from classifiers.errors import UserError, require
-from classifiers.files import atomic_write
+from classifiers.data.tables.parquet_file import FOLDER_KEY, arrow
+from classifiers.utils.cache import cache_folder
+from classifiers.utils.errors import UserError, require
+from classifiers.utils.files import atomic_write
 
 _ROWS_IN_A_GROUP = 100
 Parts = Callable[[], Iterable[Any]]  # gives a split as Arrow tables of one schema
 
 
 def as_root(data: Any) -> Any:
-    """Anything else is returned as it is."""
-    if _is(data, "pandas", "DataFrame"):
+    """Returns the cached folder for in-memory data. Any other value is returned unchanged."""
+    if _is_instance(data, "pandas", "DataFrame"):
         require(len(data), "The table has no rows.")
         table = _from_pandas(data)
         return _store({"data": lambda: [table]})
-    if _is(data, "datasets", "Dataset"):
+    if _is_instance(data, "datasets", "Dataset"):
         require(len(data), "The dataset has no rows.")
         return _store({"data": partial(_from_dataset, data)})
-    if _is(data, "datasets", "DatasetDict"):
-        splits = {re.sub(r"\W", "_", str(name)): own for name, own in data.items() if len(own)}
+    if _is_instance(data, "datasets", "DatasetDict"):
+        splits = {
+            re.sub(r"\W", "_", str(name)): split for name, split in data.items() if len(split)
+        }
         require(splits, "The dataset has no rows.")
-        return _store({name: partial(_from_dataset, own) for name, own in splits.items()})
+        return _store({name: partial(_from_dataset, split) for name, split in splits.items()})
     require(
         not (
-            _is(data, "datasets", "IterableDataset") or _is(data, "datasets", "IterableDatasetDict")
+            _is_instance(data, "datasets", "IterableDataset")
+            or _is_instance(data, "datasets", "IterableDatasetDict")
         ),
         "A streamed dataset cannot be shuffled or resumed. Load it without streaming=True.",
     )
     return data
 
 
-def _is(data: Any, module: str, name: str) -> bool:
-    """Without importing the module: whoever has such an object has done so."""
+def _is_instance(data: Any, module: str, name: str) -> bool:
+    """Avoids importing `module`: a caller who has such an object has already imported it."""
     return isinstance(data, getattr(sys.modules.get(module), name, ()))
 
 
@@ -61,7 +64,7 @@ def _from_pandas(frame: Any) -> Any:
     frame = frame.reset_index(drop=frame.index.name in (None, *frame.columns))
     columns = []
     for title, column in frame.items():
-        cells = [None if gap else _plain(cell) for cell, gap in zip(column, column.isna())]
+        cells = [None if gap else _as_builtin(cell) for cell, gap in zip(column, column.isna())]
         kinds = set(map(type, cells)) - {type(None)}
         if list in kinds:  # a lone label among lists
             cells = [cell if isinstance(cell, list | None) else [cell] for cell in cells]
@@ -77,12 +80,12 @@ def _from_pandas(frame: Any) -> Any:
     return arrow().table(columns, names=list(map(str, frame.columns)))
 
 
-def _plain(cell: Any) -> Any:
+def _as_builtin(cell: Any) -> Any:
     if isinstance(cell, np.ndarray | np.generic):
         return cell.tolist()
     if isinstance(cell, list | tuple | set | frozenset):
         return list(
-            map(_plain, sorted(cell, key=str) if isinstance(cell, set | frozenset) else cell)
+            map(_as_builtin, sorted(cell, key=str) if isinstance(cell, set | frozenset) else cell)
         )
     return os.fspath(cell) if isinstance(cell, os.PathLike) else cell
 
@@ -124,6 +127,6 @@ def _write(parts: Parts, file: IO[bytes] | io.RawIOBase) -> None:
 
 
 def _needs_no_folder(cell: Any) -> bool:
-    """Whether it is an image, or an absolute path."""
+    """Whether the cell holds an image or an absolute path, and so needs no working folder."""
     cell = cell.get("bytes") or cell.get("path") if isinstance(cell, dict) else cell
     return isinstance(cell, bytes) or (isinstance(cell, str) and os.path.isabs(cell))

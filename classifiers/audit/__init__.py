@@ -1,4 +1,4 @@
-"""Finding what is wrong with a dataset, without changing it."""
+"""Finds problems in a dataset, such as unreadable images and leaks, without changing it."""
 
 from classifiers.audit.check import Audit
 

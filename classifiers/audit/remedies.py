@@ -1,29 +1,31 @@
-"""The corrections that would settle a check's findings."""
+"""Proposes the label changes and exclusions that would fix the problems an audit found."""
 
-import io
 from collections import Counter
-from pathlib import Path
 
 import numpy as np
 
 from classifiers.audit.check import Audit
-from classifiers.data.sources.catalog import LEFT_OUT, TRAIN
-from classifiers.data.sources.corrections import corrections_in, label_cell
-from classifiers.errors import some_of
-from classifiers.files import write_csv, write_text
-from classifiers.outputs import seal
+from classifiers.data.datasets.corrections import corrections_in, label_cell
+from classifiers.data.index.catalog import LEFT_OUT, TRAIN
+from classifiers.utils.errors import some_of
+from classifiers.utils.files import Place, atomic_write, write_csv
 
-Remedy = tuple[int, str]  # one of the catalog's labels or `LEFT_OUT`, and why
+Remedy = tuple[int, str]  # the new label or `LEFT_OUT`, and the reason
 
 
 def propose(audit: Audit) -> dict[int, Remedy]:
-    """By image. Copies take the label that most of them have, and with no such label all go.
+    """Returns a remedy for each image that needs one, by the image's index.
 
-    A leak goes from training, so that scores stay comparable, unless a class would lose its last
-    training image.
+    Duplicates with conflicting labels get the label that a majority of them have. If there is no
+    majority, all of them are left out.
+
+    A leaked image is removed from training, so that validation scores stay comparable. If that
+    would leave a class without training images, the other copy is removed instead.
     """
     catalog, labels = audit.dataset.catalog, audit.labels.copy()
-    remedies = {index: (LEFT_OUT, f"unreadable: {why}") for index, why in audit.reasons.items()}
+    remedies = {
+        index: (LEFT_OUT, f"unreadable: {reason}") for index, reason in audit.reasons.items()
+    }
     for group in audit.conflicts:
         votes = Counter(labels[group].tolist())
         winner, count = votes.most_common(1)[0]
@@ -31,39 +33,44 @@ def propose(audit: Audit) -> dict[int, Remedy]:
         for index in group:
             if 2 * count <= len(group) or labels[index] != winner:
                 label = winner if 2 * count > len(group) else LEFT_OUT
-                why = f"conflict: copies of {audit.name(group[0])} are labelled {tally}"
-                remedies[index] = label, why
+                reason = f"conflict: copies of {audit.name(group[0])} are labelled {tally}"
+                remedies[index] = label, reason
     labels[list(remedies)] = [label for label, _ in remedies.values()]
 
     def classes_in(indices: list[int]) -> Counter[str]:
         return Counter(name for n in indices for name in catalog.class_names(labels[n]))
 
     is_training = audit.splits == TRAIN
-    trained = classes_in(np.flatnonzero(is_training & (labels != LEFT_OUT)).tolist())
+    training_counts = classes_in(np.flatnonzero(is_training & (labels != LEFT_OUT)).tolist())
     for group in audit.leaks:
         kept = [index for index in group if labels[index] != LEFT_OUT]
-        going = [index for index in kept if is_training[index]]
-        staying = [index for index in kept if not is_training[index]]
-        if not (going and staying):
+        to_remove = [index for index in kept if is_training[index]]
+        to_keep = [index for index in kept if not is_training[index]]
+        if not (to_remove and to_keep):
             continue
-        loss = classes_in(going)
-        # A correction goes by the path, so it would take both if a table lists one file twice.
-        is_one_file = set(map(audit.name, going)) & set(map(audit.name, staying))
-        if any(trained[name] <= count for name, count in loss.items()) and not is_one_file:
-            going, staying = staying, going
+        removed_counts = classes_in(to_remove)
+        # Corrections match by path. If a table lists one file twice, a correction removes both
+        # rows.
+        is_one_file = set(map(audit.name, to_remove)) & set(map(audit.name, to_keep))
+        if (
+            any(training_counts[name] <= count for name, count in removed_counts.items())
+            and not is_one_file
+        ):
+            to_remove, to_keep = to_keep, to_remove
         else:
-            trained.subtract(loss)
-        remedies |= dict.fromkeys(going, (LEFT_OUT, f"leak: a copy of {audit.name(staying[0])}"))
+            training_counts.subtract(removed_counts)
+        remedies |= dict.fromkeys(
+            to_remove, (LEFT_OUT, f"leak: a copy of {audit.name(to_keep[0])}")
+        )
     return remedies
 
 
-def write_corrections(path: Path, audit: Audit, remedies: dict[int, Remedy]) -> None:
-    """With the corrections that were passed in, so that the file can take their place."""
+def write_corrections(path: Place, audit: Audit, remedies: dict[int, Remedy]) -> None:
+    """Writes the remedies as CSV, along with earlier corrections so that it can replace them."""
     catalog = audit.dataset.catalog
     rows = {row.path: (row.label, "corrected earlier") for row in corrections_in(catalog)}
-    # What leaves a file out comes last, and so wins where a table lists it twice.
+    # Exclusions come last, so that they take precedence if a table lists a file twice.
     for index, (label, why) in sorted(remedies.items(), key=lambda item: item[1][0] == LEFT_OUT):
         rows[audit.name(index)] = label_cell(catalog, label), why
-    text = io.StringIO()
-    write_csv(text, ["path", "label", "why"], ((name, *row) for name, row in rows.items()))
-    write_text(path, seal(text.getvalue()))
+    with atomic_write(path, text=True) as file:
+        write_csv(file, ["path", "label", "why"], ((name, *row) for name, row in rows.items()))

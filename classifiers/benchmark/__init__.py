@@ -1,1 +1,1 @@
-"""Our loader and training step beside their peers, in one interleaved run."""
+"""Compares the speed of our loader and training step with other libraries', in one run."""

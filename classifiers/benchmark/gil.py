@@ -1,4 +1,4 @@
-"""How much of the loader's work holds the GIL, which bounds the cores that one process can use."""
+"""Measures how much of the loader's time holds the GIL, which limits the cores that it can use."""
 
 import contextlib
 import os
@@ -13,12 +13,16 @@ from classifiers.benchmark.loaders import Workload
 from classifiers.data import build_data_loader
 from classifiers.data.images import jpeg
 from classifiers.data.images.render import kernel
-from classifiers.data.sampler import Step
+from classifiers.data.loading.sampler import Step
 
 
-def gil_share(work: Workload, seconds: float) -> float:
-    """An upper bound: the CPU time of all threads while the loader runs with its workers, less
-    that inside the calls that are known to release the GIL. So handing it over counts as held."""
+def gil_share(workload: Workload, seconds: float) -> float:
+    """Returns an upper bound on the fraction of the loader's CPU time that holds the GIL.
+
+    It takes the CPU time of all threads while the loader runs, and subtracts the time inside the
+    calls that are known to release the GIL. The time spent handing the GIL over therefore counts as
+    holding it.
+    """
     released: list[float] = []
 
     def timed(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -38,8 +42,8 @@ def gil_share(work: Workload, seconds: float) -> float:
     calls += [(kernel, name, timed) for name in ("resize", "operate")]
     calls += [(os, name, timed) for name in ("open", "fstat", "read", "pread", "close")]
     calls.append((jpeg.library(), "decompress", timed))
-    work.dataset.transform = work.transform
-    loader = build_data_loader(work.dataset, work.batch_size, work.workers, seed=0)
+    workload.dataset.transform = workload.transform
+    loader = build_data_loader(workload.dataset, workload.batch_size, workload.workers, seed=0)
 
     def steps(deadline: float) -> Iterator[Step]:
         for step in loader.order.steps(1):
@@ -53,6 +57,6 @@ def gil_share(work: Workload, seconds: float) -> float:
             if owner:
                 stack.enter_context(mock.patch.object(owner, name, wrap(getattr(owner, name))))
         start = time.process_time()
-        # To the end, so that no work is under way when the clock is read.
-        deque(loader.load(steps(start + seconds * max(work.workers, 1))), maxlen=0)
+        # Run the loader to its end, so that no work is under way when the clock is read.
+        deque(loader.load(steps(start + seconds * max(workload.workers, 1))), maxlen=0)
         return 1 - sum(released) / (time.process_time() - start)

@@ -1,11 +1,11 @@
-"""The files that a benchmark reads, so that its results never replace one."""
+"""Lists the files that a benchmark reads, so that its results never overwrite one of them."""
 
 from collections.abc import Iterator, Sequence
 
 from omegaconf import OmegaConf
 
 from classifiers.config import load_config
-from classifiers.data.sources.opening import open_catalog
+from classifiers.data.datasets.opening import DatasetOpener
 
 
 def files_read(
@@ -16,6 +16,6 @@ def files_read(
         cfg = load_config(config_file, overrides)
         yield cfg.train.init_checkpoint
         roots = [OmegaConf.select(cfg, "dataloader.train.dataset.root"), *roots]
-    for catalog in map(open_catalog, filter(None, roots)):
+    for catalog in map(DatasetOpener().open_catalog, filter(None, roots)):
         yield from catalog.sources()
         yield from catalog.image_files()

@@ -1,11 +1,12 @@
-"""`benchmark-loader`: who takes part, and the table."""
+"""`classifiers benchmark-loader`: chooses the loaders to compare, times them and prints a table."""
 
 import argparse
+import contextlib
 import dataclasses
 import logging
 import os
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from classifiers.benchmark import loaders
 from classifiers.benchmark.gil import gil_share
@@ -17,37 +18,52 @@ from classifiers.data.preprocessing import fill_geometry
 from classifiers.data.splits import open_training
 from classifiers.device import Device, select_device
 from classifiers.device.host import usable_cores
-from classifiers.errors import install_hint, require
 from classifiers.modeling.config import inherited_preprocessing
+from classifiers.utils.errors import install_hint, require
 
 logger = logging.getLogger(__name__)
-Ours = Callable[[int], Contender]  # from a number of workers
 _EVALUATION = ("native evaluation", "torchvision evaluation")
 
 
+class _Setup(NamedTuple):
+    """What to measure, as given by a dataset or by a recipe."""
+
+    make_native: Callable[[int], Contender]  # builds our loader with this number of workers
+    workload: Workload | None  # None if other libraries cannot do the same work
+    device: Device
+    workers: int
+    batch_size: int
+    num_images: int
+
+
 def compare_loaders(args: argparse.Namespace) -> dict[str, Any]:
-    """Prints the table, and returns its figures by contender."""
-    ours, work, device, workers, batch, size = (_from_recipe if args.config_file else _from_data)(
-        args
-    )
+    """Times the loaders, prints the table, and returns its figures by the loader's name."""
+    setup = _from_recipe(args) if args.config_file else _from_data(args)
+    make_native, workload, device, workers, batch, size = setup
     logger.info(
         f"Batches of {batch}, {workers} workers, {usable_cores()} cores, ending on {device}"
     )
-    contenders = {"native": ours(workers)} | (_peers(work, args) if work else {})
+    contenders = {"native": make_native(workers)} | (
+        _other_contenders(workload, args) if workload else {}
+    )
     if args.sweep:
         counts = _worker_counts()
-        contenders |= {f"native -j {count}": ours(count) for count in counts}
+        contenders |= {f"native -j {count}": make_native(count) for count in counts}
     speeds = race(contenders, device, args.rounds, args.seconds)
     results = _tabulate(speeds, batch, size)
 
     if args.sweep:
-        swept = {count: speeds[f"native -j {count}"].median for count in counts}
-        enough = min(count for count, speed in swept.items() if speed >= 0.95 * max(swept.values()))
+        speed_by_workers = {count: speeds[f"native -j {count}"].median for count in counts}
+        enough = min(
+            count
+            for count, speed in speed_by_workers.items()
+            if speed >= 0.95 * max(speed_by_workers.values())
+        )
         results["native"]["recommended_workers"] = enough
         logger.info(f"Recommended: num_workers={enough}, the fewest within 5% of the fastest.")
-    if args.gil and work:
-        for name, each in ({"native": work} | _packed(work, args)).items():
-            results[name]["gil_share"] = share = gil_share(each, args.seconds)
+    if args.gil and workload:
+        for name, variant in ({"native": workload} | _pack_workloads(workload, args)).items():
+            results[name]["gil_share"] = share = gil_share(variant, args.seconds)
             logger.info(
                 f"{name}: at most {share:.1%} of the loader's time holds the GIL, "
                 f"so one process can keep about {1 / share:.0f} cores busy."
@@ -55,22 +71,22 @@ def compare_loaders(args: argparse.Namespace) -> dict[str, Any]:
     return results
 
 
-def _from_data(args: argparse.Namespace) -> tuple[Ours, Workload | None, Device, int, int, int]:
+def _from_data(args: argparse.Namespace) -> _Setup:
     device = select_device(args.device or "auto")
     dataset = ImageDataset(args.data, "train", holdout=0)
     logger.info(str(dataset))
     workers = 2 if args.nThreads is None else args.nThreads
-    work = Workload(
+    workload = Workload(
         dataset, TrainTransform(augment=args.augment), args.batchSize or 256, workers, device
     )
 
-    def ours(count: int) -> Contender:
-        return loaders.native(dataclasses.replace(work, workers=count))
+    def make_native(count: int) -> Contender:
+        return loaders.native(dataclasses.replace(workload, workers=count))
 
-    return ours, work, device, workers, work.batch_size, len(dataset)
+    return _Setup(make_native, workload, device, workers, workload.batch_size, len(dataset))
 
 
-def _from_recipe(args: argparse.Namespace) -> tuple[Ours, Workload | None, Device, int, int, int]:
+def _from_recipe(args: argparse.Namespace) -> _Setup:
     flags = {"num_workers": args.nThreads, "batch_size": args.batchSize}
     overrides = [f"dataloader.train.{key}={n}" for key, n in flags.items() if n is not None]
     cfg = load_config(args.config_file, [*args.opts, *overrides])
@@ -83,7 +99,7 @@ def _from_recipe(args: argparse.Namespace) -> tuple[Ours, Workload | None, Devic
     require(isinstance(loader, TrainLoader) or not args.sweep, "--sweep needs build_data_loader.")
     workers = getattr(loader, "num_workers", 0)
 
-    def ours(count: int) -> Contender:
+    def make_native(count: int) -> Contender:
         def batches(seed: int) -> Any:
             if isinstance(loader, TrainLoader):
                 loader.num_workers = count
@@ -92,65 +108,78 @@ def _from_recipe(args: argparse.Namespace) -> tuple[Ours, Workload | None, Devic
 
         is_threaded = getattr(loader, "transform", None)
         pacing = dict(prefetch=3) if is_threaded else loaders.worker_pacing(count)
-        return loaders.finished(batches, device, **pacing)
+        return loaders.loader_contender(batches, device, **pacing)
 
-    work = workload_of(loader, device)
+    workload = workload_of(loader, device)
     keys = ("shift", "vertical_flip", "rotation", "color_jitter", "pad")
-    if work and (extra := [key for key in keys if getattr(work.transform, key)]):
+    if workload and (extra := [key for key in keys if getattr(workload.transform, key)]):
         logger.info(f"Only our loader applies the recipe's {', '.join(extra)}.")
     batch = getattr(loader, "batch_size", None) or len(next(iter(loader))[0])
     size = split.size or (split.num_batches or 0) * batch
-    return ours, work, device, workers, batch, size
+    return _Setup(make_native, workload, device, workers, batch, size)
 
 
 def workload_of(loader: Any, device: Device) -> Workload | None:
-    """What the peers need to do a loader's work, if it is of a kind that they can do."""
+    """Describes a loader's work for other libraries, or returns None if they cannot do it."""
     dataset, transform = getattr(loader, "dataset", None), getattr(loader, "transform", None)
     if isinstance(dataset, ImageDataset) and isinstance(transform, TrainTransform):
         return Workload(dataset, transform, loader.batch_size, loader.num_workers, device)
     return None
 
 
-def _packed(work: Workload, args: argparse.Namespace) -> dict[str, Workload]:
+def _pack_workloads(workload: Workload, args: argparse.Namespace) -> dict[str, Workload]:
+    """Returns the same workload on each pack given with --pack, by its name in the table."""
     names = [os.path.basename(os.path.normpath(pack)) for pack in args.pack]
     if len(set(names)) < len(names):
         names = args.pack
     return {
-        f"native {name}": dataclasses.replace(work, dataset=ImageDataset(pack, "train", holdout=0))
+        f"native {name}": dataclasses.replace(
+            workload, dataset=ImageDataset(pack, "train", holdout=0)
+        )
         for name, pack in zip(names, args.pack)
     }
 
 
-def _peers(work: Workload, args: argparse.Namespace) -> dict[str, Contender]:
-    peers = {name: loaders.native(packed) for name, packed in _packed(work, args).items()}
-    if work.device.is_gpu and not args.config_file:
-        peers["native pipeline=gpu"] = loaders.native(work, pipeline="gpu")
-    peers["torchvision"] = loaders.torchvision(work)
-    peers["timm"] = loaders.timm_peer(work)
-    in_files = work.dataset.catalog.is_loose
-    if "raw" not in work.dataset.catalog.layout.split():  # `decode_image` has no raw format
-        peers["torchvision-v2"] = loaders.torchvision_v2(work)
-    if args.accimage and loaders.is_installed("accimage") and in_files:
-        peers["accimage"] = loaders.torchvision(work, accimage=True)
+def _other_contenders(workload: Workload, args: argparse.Namespace) -> dict[str, Contender]:
+    peers = {
+        name: loaders.native(packed) for name, packed in _pack_workloads(workload, args).items()
+    }
+    if workload.device.is_gpu and not args.config_file:
+        peers["native pipeline=gpu"] = loaders.native(workload, pipeline="gpu")
+    peers["torchvision"] = loaders.torchvision(workload)
+    peers["timm"] = loaders.timm_contender(workload)
+    has_loose_files = workload.dataset.catalog.is_loose
+    if not _holds_raw_pixels(workload.dataset):  # which torchvision's `decode_image` cannot read
+        peers["torchvision-v2"] = loaders.torchvision_v2(workload)
+    if args.accimage and loaders.is_installed("accimage") and has_loose_files:
+        peers["accimage"] = loaders.torchvision(workload, accimage=True)
     elif args.accimage:
-        why = (
+        reason = (
             "is not installed (conda install -c conda-forge accimage)"
-            if in_files
+            if has_loose_files
             else "reads only loose files"
         )
-        logger.warning(f"accimage {why}, so it is left out.")
-    if work.transform.policy:
-        return peers  # DALI's policies are not ours, and evaluation does not augment
+        logger.warning(f"accimage {reason}, so it is left out.")
+    if workload.transform.policy:
+        # DALI's policies differ from ours, and evaluation does not augment.
+        return peers
     if not loaders.is_installed("nvidia.dali"):
         logger.info(
             f"DALI is not installed. To compare: {install_hint('dali', 'nvidia-dali-cuda120')}."
         )
-    elif in_files:
-        peers["dali"] = loaders.dali(work)
+    elif has_loose_files:
+        peers["dali"] = loaders.dali(workload)
     if not args.config_file:
-        peers["native evaluation"] = loaders.native_evaluation(work)
-        peers["torchvision evaluation"] = loaders.torchvision_evaluation(work)
+        peers["native evaluation"] = loaders.native_evaluation(workload)
+        peers["torchvision evaluation"] = loaders.torchvision_evaluation(workload)
     return peers
+
+
+def _holds_raw_pixels(dataset: ImageDataset) -> bool:
+    """Whether its first image is a binary PPM, as every image of a raw pack is."""
+    with contextlib.suppress(OSError):
+        return dataset.read(0).startswith(b"P6")
+    return False
 
 
 def _worker_counts() -> list[int]:
@@ -159,6 +188,7 @@ def _worker_counts() -> list[int]:
 
 
 def _tabulate(speeds: dict[str, Speed], batch: int, size: int) -> dict[str, Any]:
+    """Logs the table of speeds, and returns its figures by the loader's name."""
     width, results = max(map(len, speeds)), {}
     columns = f"{'minutes/dataset':>16}{'ms/batch':>10}{'ms/image':>10}{'images/s (spread)':>28}"
     logger.info(f"{'':{width}}{columns}{'x torchvision':>15}{'x timm':>8}")
@@ -171,8 +201,8 @@ def _tabulate(speeds: dict[str, Speed], batch: int, size: int) -> dict[str, Any]
         )
         results[name] = speed.as_json() | figures
         row = "{:>16.3g}{:>10.1f}{:>10.3f}".format(*figures.values()) + str(speed).rjust(28)
-        for peer, room in (("torchvision", 15), ("timm", 8)):
+        for peer, column_width in (("torchvision", 15), ("timm", 8)):
             if baseline := speeds.get(peer + kind):
-                row += f"{rate / baseline.median:>{room}.2f}"
+                row += f"{rate / baseline.median:>{column_width}.2f}"
         logger.info(f"{name:{width}}{row}")
     return results

@@ -22,15 +22,17 @@ from torchvision.transforms import InterpolationMode, v2
 
 from classifiers.benchmark.timing import Contender
 from classifiers.data import EvalTransform, ImageDataset, TrainTransform, build_data_loader
-from classifiers.data.sampler import TrainingOrder
+from classifiers.data.loading.sampler import TrainingOrder
 from classifiers.device import Device
-from classifiers.errors import UserError
 from classifiers.modeling.classification_net import IMAGENET_MEAN, IMAGENET_STD, Normalize
-from classifiers.sizes import shape_of
+from classifiers.utils.errors import UserError
+from classifiers.utils.sizes import shape_of
 
 
 @dataclass
 class Workload:
+    """The work that every loader in a comparison has to do."""
+
     dataset: ImageDataset
     transform: TrainTransform
     batch_size: int
@@ -40,30 +42,33 @@ class Workload:
     @property
     def crop(self) -> dict[str, Any]:
         """The arguments of torchvision's RandomResizedCrop."""
-        ours = self.transform
-        method = InterpolationMode(ours.interpolation)
+        transform = self.transform
+        method = InterpolationMode(transform.interpolation)
         return dict(
-            size=ours.size, scale=ours.scale or (1, 1), ratio=ours.ratio, interpolation=method
+            size=transform.size,
+            scale=transform.scale or (1, 1),
+            ratio=transform.ratio,
+            interpolation=method,
         )
 
     def policy(self, library: Any) -> list[Any]:
-        """Our policy, if there is one, from `torchvision.transforms` or its `v2`."""
-        if not (ours := self.transform.policy):
+        """Returns the matching augmentation, if any, from `torchvision.transforms` or `v2`."""
+        if not (policy := self.transform.policy):
             return []
-        smooth = InterpolationMode.BILINEAR
-        if ours.name == "trivial":
-            return [library.TrivialAugmentWide(interpolation=smooth)]
-        scale = 3 if ours.name == "timm" else 1  # torchvision counts to 30, and timm to 10
-        magnitude = scale * (ours.magnitude or 0)
-        return [library.RandAugment(ours.num_ops, magnitude, interpolation=smooth)]
+        bilinear = InterpolationMode.BILINEAR
+        if policy.name == "trivial":
+            return [library.TrivialAugmentWide(interpolation=bilinear)]
+        scale = 3 if policy.name == "timm" else 1  # torchvision counts to 30, and timm to 10
+        magnitude = scale * (policy.magnitude or 0)
+        return [library.RandAugment(policy.num_ops, magnitude, interpolation=bilinear)]
 
     @property
     def evaluation(self) -> EvalTransform:
         return EvalTransform(self.transform.size, self.transform.interpolation)
 
 
-def finished(batches: Callable[[int], Any], device: Device, **pacing: int) -> Contender:
-    """A contender that takes `batches(seed)` to normalised floats on the device."""
+def loader_contender(batches: Callable[[int], Any], device: Device, **pacing: int) -> Contender:
+    """Wraps the loader `batches(seed)` as a contender that ends in normalised device tensors."""
     normalize = Normalize().to(device.torch)
 
     def start(seed: int) -> Generator[int, None, None]:
@@ -75,31 +80,38 @@ def finished(batches: Callable[[int], Any], device: Device, **pacing: int) -> Co
     return Contender(start, **pacing)
 
 
-def native(work: Workload, **options: Any) -> Contender:
+def native(workload: Workload, **options: Any) -> Contender:
+    """Our training loader. `options` are passed to `build_data_loader`."""
+
     def batches(seed: int) -> Any:
-        work.dataset.transform = work.transform
+        workload.dataset.transform = workload.transform
         loader = build_data_loader(
-            work.dataset, work.batch_size, work.workers, seed=seed, **options
+            workload.dataset, workload.batch_size, workload.workers, seed=seed, **options
         )
-        loader.device = work.device
+        loader.device = workload.device
         return loader
 
-    return finished(batches, work.device, prefetch=3)
+    return loader_contender(batches, workload.device, prefetch=3)
 
 
-def native_evaluation(work: Workload) -> Contender:
+def native_evaluation(workload: Workload) -> Contender:
     def batches(seed: int) -> Any:
-        work.dataset.transform = work.evaluation
-        loader = build_data_loader(work.dataset, work.batch_size, work.workers, training=False)
-        loader.device = work.device
-        return loader.load(TrainingOrder(len(work.dataset), work.batch_size, seed).steps(0))
+        workload.dataset.transform = workload.evaluation
+        loader = build_data_loader(
+            workload.dataset, workload.batch_size, workload.workers, training=False
+        )
+        loader.device = workload.device
+        return loader.load(TrainingOrder(len(workload.dataset), workload.batch_size, seed).steps(0))
 
-    return finished(batches, work.device, prefetch=3)
+    return loader_contender(batches, workload.device, prefetch=3)
 
 
 @dataclass
-class _Decoded(Dataset):
-    """What `ImageFolder` does, for any of our layouts. Beyond its length, the source repeats."""
+class _DecodingDataset(Dataset):
+    """Does what `ImageFolder` does, for any of our layouts.
+
+    If `length` is more than the source's length, the source is repeated.
+    """
 
     source: ImageDataset
     decode: Callable[[int], Any]
@@ -110,7 +122,7 @@ class _Decoded(Dataset):
         return self.length or len(self.source)
 
     def __getitem__(self, index: int) -> tuple[torch.Tensor, int]:
-        for attempt in range(100):  # the peers would stop at an unreadable file; let them go on
+        for attempt in range(100):  # skip unreadable files, at which other libraries would stop
             chosen = (index + attempt) % len(self.source)
             with contextlib.suppress(OSError, RuntimeError):
                 return self.transform(self.decode(chosen)), int(self.source.labels[chosen])
@@ -119,104 +131,117 @@ class _Decoded(Dataset):
         )
 
 
-def _in_workers(work: Workload, dataset: Dataset, seed: int) -> DataLoader:
+def _endless_loader(workload: Workload, dataset: Dataset, seed: int) -> DataLoader:
     generator = torch.Generator().manual_seed(seed)
     endless = RandomSampler(dataset, True, 1 << 40, generator)  # type: ignore[arg-type]
     return DataLoader(
         dataset,
-        work.batch_size,
+        workload.batch_size,
         sampler=endless,
-        num_workers=work.workers,
-        pin_memory=work.device.is_gpu,
+        num_workers=workload.workers,
+        pin_memory=workload.device.is_gpu,
     )
 
 
 def worker_pacing(workers: int) -> dict[str, int]:
+    """Returns a `Contender`'s `prefetch` and `burst` for a `DataLoader` with these workers."""
     return dict(prefetch=2 * workers, burst=max(workers, 1))
 
 
-def pillow_dataset(work: Workload, accimage: bool = False, length: int = 0) -> Any:
+def pillow_dataset(workload: Workload, accimage: bool = False, length: int = 0) -> Any:
     def decode(index: int) -> Any:
         if accimage:
-            return importlib.import_module("accimage").Image(work.dataset.path(index))
-        return Image.open(io.BytesIO(work.dataset.read(index))).convert("RGB")
+            return importlib.import_module("accimage").Image(workload.dataset.path(index))
+        return Image.open(io.BytesIO(workload.dataset.read(index))).convert("RGB")
 
-    usual = [
-        transforms.RandomResizedCrop(**work.crop),
-        transforms.RandomHorizontalFlip(work.transform.flip),
-        *work.policy(transforms),
+    steps = [
+        transforms.RandomResizedCrop(**workload.crop),
+        transforms.RandomHorizontalFlip(workload.transform.flip),
+        *workload.policy(transforms),
         transforms.ToTensor(),
         transforms.Normalize(IMAGENET_MEAN, IMAGENET_STD),
     ]
-    return _Decoded(work.dataset, decode, transforms.Compose(usual), length)
+    return _DecodingDataset(workload.dataset, decode, transforms.Compose(steps), length)
 
 
-def usual_loader(work: Workload, seed: int, accimage: bool = False) -> DataLoader:
-    return _in_workers(work, pillow_dataset(work, accimage=accimage), seed)
+def torchvision_loader(workload: Workload, seed: int, accimage: bool = False) -> DataLoader:
+    return _endless_loader(workload, pillow_dataset(workload, accimage=accimage), seed)
 
 
-def torchvision(work: Workload, accimage: bool = False) -> Contender:
-    pacing = worker_pacing(work.workers)
-    return finished(lambda seed: usual_loader(work, seed, accimage), work.device, **pacing)
+def torchvision(workload: Workload, accimage: bool = False) -> Contender:
+    pacing = worker_pacing(workload.workers)
+    return loader_contender(
+        lambda seed: torchvision_loader(workload, seed, accimage), workload.device, **pacing
+    )
 
 
-def torchvision_v2(work: Workload) -> Contender:
+def torchvision_v2(workload: Workload) -> Contender:
     def decode(index: int) -> torch.Tensor:
-        data = torch.frombuffer(bytearray(work.dataset.read(index) or b"\0"), dtype=torch.uint8)
+        data = torch.frombuffer(bytearray(workload.dataset.read(index) or b"\0"), dtype=torch.uint8)
         return decode_image(data, ImageReadMode.RGB)
 
-    steps = [v2.RandomResizedCrop(**work.crop), v2.RandomHorizontalFlip(work.transform.flip)]
-    dataset = _Decoded(work.dataset, decode, v2.Compose([*steps, *work.policy(v2)]))
-    pacing = worker_pacing(work.workers)
-    return finished(lambda seed: _in_workers(work, dataset, seed), work.device, **pacing)
+    steps = [
+        v2.RandomResizedCrop(**workload.crop),
+        v2.RandomHorizontalFlip(workload.transform.flip),
+    ]
+    dataset = _DecodingDataset(workload.dataset, decode, v2.Compose([*steps, *workload.policy(v2)]))
+    pacing = worker_pacing(workload.workers)
+    return loader_contender(
+        lambda seed: _endless_loader(workload, dataset, seed), workload.device, **pacing
+    )
 
 
-def torchvision_evaluation(work: Workload) -> Contender:
-    ours, dataset = work.evaluation, pillow_dataset(work)
-    usual = [
-        transforms.Resize(ours.resize, InterpolationMode(ours.interpolation)),
-        transforms.CenterCrop(ours.size),
+def torchvision_evaluation(workload: Workload) -> Contender:
+    transform, dataset = workload.evaluation, pillow_dataset(workload)
+    steps = [
+        transforms.Resize(transform.resize, InterpolationMode(transform.interpolation)),
+        transforms.CenterCrop(transform.size),
         transforms.ToTensor(),
         transforms.Normalize(IMAGENET_MEAN, IMAGENET_STD),
     ]
-    dataset.transform, pacing = transforms.Compose(usual), worker_pacing(work.workers)
-    return finished(lambda seed: _in_workers(work, dataset, seed), work.device, **pacing)
+    dataset.transform, pacing = transforms.Compose(steps), worker_pacing(workload.workers)
+    return loader_contender(
+        lambda seed: _endless_loader(workload, dataset, seed), workload.device, **pacing
+    )
 
 
-def timm_loader(work: Workload, seed: int) -> Any:
-    """With timm's own RandAugment, which skips half of its operations, or with torchvision's
-    TrivialAugment, which timm lacks."""
+def timm_loader(workload: Workload, seed: int) -> Any:
+    """Builds timm's training loader.
+
+    For RandAugment it uses timm's version, which skips half of its operations. For TrivialAugment,
+    which timm lacks, it uses torchvision's.
+    """
     torch.manual_seed(seed)
-    ours, crop, policy = work.transform, work.crop, work.transform.policy
-    dataset = pillow_dataset(work, length=max(len(work.dataset), 1 << 20))
-    rand = None
+    transform, crop, policy = workload.transform, workload.crop, workload.transform.policy
+    dataset = pillow_dataset(workload, length=max(len(workload.dataset), 1 << 20))
+    auto_augment = None
     if policy and policy.name != "trivial":
-        rand = f"rand-m{policy.magnitude}-n{policy.num_ops}"
-        rand += "-mstd0.5-inc1" if policy.name == "timm" else ""
+        auto_augment = f"rand-m{policy.magnitude}-n{policy.num_ops}"
+        auto_augment += "-mstd0.5-inc1" if policy.name == "timm" else ""
     loader = timm.data.create_loader(
         dataset,
-        (3, *shape_of(ours.size)),
-        work.batch_size,
+        (3, *shape_of(transform.size)),
+        workload.batch_size,
         is_training=True,
         scale=crop["scale"],
         ratio=crop["ratio"],
-        hflip=ours.flip,
+        hflip=transform.flip,
         color_jitter=0.0,
-        auto_augment=rand,
-        interpolation=ours.interpolation,
-        num_workers=work.workers,
+        auto_augment=auto_augment,
+        interpolation=transform.interpolation,
+        num_workers=workload.workers,
         persistent_workers=False,
-        pin_memory=work.device.is_gpu,
-        device=work.device.torch,
+        pin_memory=workload.device.is_gpu,
+        device=workload.device.torch,
     )
-    if not rand:
-        dataset.transform.transforms[-1:-1] = work.policy(transforms)
+    if not auto_augment:
+        dataset.transform.transforms[-1:-1] = workload.policy(transforms)
     return loader
 
 
-def timm_peer(work: Workload) -> Contender:
-    pacing = worker_pacing(work.workers)
-    return finished(lambda seed: timm_loader(work, seed), work.device, **pacing)
+def timm_contender(workload: Workload) -> Contender:
+    pacing = worker_pacing(workload.workers)
+    return loader_contender(lambda seed: timm_loader(workload, seed), workload.device, **pacing)
 
 
 def is_installed(module: str) -> bool:
@@ -226,38 +251,44 @@ def is_installed(module: str) -> bool:
         return False
 
 
-def dali(work: Workload) -> Contender:
-    """Decodes only the crop, as we do: on a CUDA device with nvJPEG, and otherwise on the CPU."""
+def dali(workload: Workload) -> Contender:
+    """NVIDIA DALI's loader, which decodes only the crop, as ours does.
+
+    It decodes with nvJPEG on a CUDA device, and otherwise on the CPU.
+    """
     from nvidia.dali import fn, pipeline_def, types
     from nvidia.dali.plugin.pytorch import DALIGenericIterator
 
-    on_gpu, ours = work.device.is_gpu and bool(work.device.jpeg_decoder), work.transform
-    files = [work.dataset.path(index) for index in range(len(work.dataset))]
+    on_gpu, transform = (
+        workload.device.is_gpu and bool(workload.device.jpeg_decoder),
+        workload.transform,
+    )
+    files = [workload.dataset.path(index) for index in range(len(workload.dataset))]
     filters = {"bilinear": types.INTERP_LINEAR, "bicubic": types.INTERP_CUBIC}
 
-    @pipeline_def(batch_size=work.batch_size, num_threads=max(work.workers, 1))
+    @pipeline_def(batch_size=workload.batch_size, num_threads=max(workload.workers, 1))
     def pipeline() -> Any:
         data, labels = fn.readers.file(
-            files=files, labels=work.dataset.labels.tolist(), shuffle_after_epoch=True
+            files=files, labels=workload.dataset.labels.tolist(), shuffle_after_epoch=True
         )
         images = fn.decoders.image_random_crop(
             data,
             device="mixed" if on_gpu else "cpu",
-            random_area=list(ours.scale or (1, 1)),
-            random_aspect_ratio=list(ours.ratio),
-            num_attempts=ours.attempts,
+            random_area=list(transform.scale or (1, 1)),
+            random_aspect_ratio=list(transform.ratio),
+            num_attempts=transform.attempts,
         )
-        method = filters.get(ours.interpolation, types.INTERP_LINEAR)
+        method = filters.get(transform.interpolation, types.INTERP_LINEAR)
         images = fn.resize(
-            images, size=list(shape_of(ours.size)), interp_type=method, antialias=True
+            images, size=list(shape_of(transform.size)), interp_type=method, antialias=True
         )
         mean, std = ([255 * value for value in values] for values in (IMAGENET_MEAN, IMAGENET_STD))
-        flip = fn.random.coin_flip(probability=ours.flip)
+        flip = fn.random.coin_flip(probability=transform.flip)
         return fn.crop_mirror_normalize(images, mean=mean, std=std, mirror=flip), labels
 
     def batches(seed: int) -> Iterator[Any]:
-        built = pipeline(seed=seed + 1, device_id=work.device.torch.index if on_gpu else None)
+        built = pipeline(seed=seed + 1, device_id=workload.device.torch.index if on_gpu else None)
         for (outputs,) in DALIGenericIterator(built, ["images", "labels"]):
             yield outputs["images"], outputs["labels"]
 
-    return finished(batches, work.device, prefetch=3)
+    return loader_contender(batches, workload.device, prefetch=3)

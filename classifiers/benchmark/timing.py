@@ -1,4 +1,4 @@
-"""Measuring several contenders fairly."""
+"""Times several implementations ("contenders") in alternating turns, for a fair comparison."""
 
 import contextlib
 import gc
@@ -16,11 +16,14 @@ from classifiers.device.distributed import start_maximum
 
 @dataclass
 class Contender:
-    """`start(seed)` gives an endless generator that does a batch's work and yields its size.
+    """One implementation to be timed.
 
     Attributes:
-        prefetch: batches that it prepares ahead. They are used up before the clock starts.
-        burst: batches that tend to finish together. The clock runs for whole bursts.
+        start: takes a seed and returns an endless generator. Each step of the generator does one
+            batch's work and yields the batch's size.
+        prefetch: the number of batches that it prepares ahead. They are used up before the clock
+            starts.
+        burst: the number of batches that tend to finish together. Only whole bursts are timed.
     """
 
     start: Callable[[int], Generator[int, None, None]]
@@ -30,7 +33,7 @@ class Contender:
 
 @dataclass
 class Speed:
-    rounds: list[float]  # images a second
+    rounds: list[float]  # images per second, in each round
 
     @property
     def median(self) -> float:
@@ -50,9 +53,11 @@ class Speed:
 def race(
     contenders: Mapping[str, Contender], device: Device, rounds: int, seconds: float
 ) -> dict[str, Speed]:
-    """Takes turns, so that a drift in the machine's speed falls on all alike.
+    """Times each contender `rounds` times, for about `seconds` each time.
 
-    Every turn has its own seed: on a large dataset, none finds its files cached by the one before.
+    The contenders take turns, so that a drift in the machine's speed affects all of them equally.
+    Every turn has a different seed, so that on a large dataset it does not read files that the
+    previous turn left in the page cache.
     """
     speeds = {name: Speed([]) for name in contenders}
     turns = [name for _ in range(rounds) for name in contenders]
@@ -61,11 +66,12 @@ def race(
             bar.set_description(name)
             speeds[name].rounds.append(_turn(contenders[name], seed, device, seconds))
             gc.collect()
-            time.sleep(0.2)  # its workers wind down
+            time.sleep(0.2)  # lets the contender's workers stop
     return speeds
 
 
 def _turn(contender: Contender, seed: int, device: Device, seconds: float) -> float:
+    """Runs one contender once, and returns its speed in images per second."""
     with contextlib.closing(contender.start(seed)) as batches:
         for _ in range(max(contender.prefetch, 2)):
             next(batches)

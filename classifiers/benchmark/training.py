@@ -1,4 +1,7 @@
-"""`benchmark-train`: our step from disk and on a batch that is already there, and its peers."""
+"""`classifiers benchmark-train`: compares our training speed with plain PyTorch's and timm's.
+
+It also measures the "ceiling": our speed on a batch that is already on the device.
+"""
 
 import copy
 import logging
@@ -19,8 +22,8 @@ from classifiers.config import TrainOptions, build
 from classifiers.device import Precision
 from classifiers.device.host import without_huge_pages
 from classifiers.engine.job import Job, prepare_job, read_config
-from classifiers.engine.launch import Rank
-from classifiers.engine.resolve import resolve
+from classifiers.engine.launch.launcher import Rank
+from classifiers.engine.setup.resolve import resolve
 from classifiers.engine.train import build_trainer
 from classifiers.engine.trainer import Trainer, batch_size_of
 from classifiers.modeling import build_model
@@ -28,13 +31,16 @@ from classifiers.modeling.weights import network_of
 from classifiers.solver import MovingAverage
 
 logger = logging.getLogger(__name__)
-_COMPUTE_BOUND = 0.9  # of the ceiling
+_COMPUTE_BOUND = 0.9  # above this fraction of the ceiling, the loader is not the bottleneck
 
 
 def compare_training(
     config_file: str, overrides: Sequence[str], rounds: int, seconds: float
 ) -> dict[str, Any]:
-    """Runs in one process, and writes nothing to the recipe's output folder."""
+    """Times the training loops, prints the table, and returns its figures by the loop's name.
+
+    It runs in one process, and writes nothing to the recipe's output folder.
+    """
     job = prepare_job(read_config(config_file, overrides), Rank())
     job.cfg.optimizer.lr = 0.0  # the same work, and nothing can diverge
     initial = job.options.init_checkpoint
@@ -47,24 +53,26 @@ def compare_training(
     contenders = {}
     for name, batches in (("native", loader), ("synthetic", repeat(next(iter(loader))))):
         parts = copy.deepcopy(model), batches, cfg.optimizer, cfg.train, job.precision, job.use_ipex
-        contenders[name] = _ours(*build_trainer(*parts), job.options)
-    if work := workload_of(loader, job.device):
+        contenders[name] = _native_contender(*build_trainer(*parts), job.options)
+    if workload := workload_of(loader, job.device):
         network, fp32 = network_of(model), Precision(job.device)
         for name, precision, make_loader, channels_last in (
-            ("plain", fp32, loaders.usual_loader, False),
+            ("plain", fp32, loaders.torchvision_loader, False),
             ("timm", job.precision, loaders.timm_loader, True),
             ("timm bare", fp32, loaders.timm_loader, False),  # as its train.py runs with no flags
         ):
             peer = job.device.place(copy.deepcopy(network), channels_last)
             layout = torch.channels_last if channels_last else torch.contiguous_format
-            contenders[name] = _loop(cfg.optimizer, peer, precision, work, make_loader, layout)
+            contenders[name] = _plain_loop_contender(
+                cfg.optimizer, peer, precision, workload, make_loader, layout
+            )
     speeds = race(contenders, job.device, rounds, seconds)
 
-    ours = speeds["native"].median
+    native_speed = speeds["native"].median
     logger.info(f"{'':10}{'images/s (spread)':>28}{'native over this':>18}")
     for name, speed in speeds.items():
-        logger.info(f"{name:10}{speed!s:>28}{ours / speed.median:>18.2f}")
-    share = ours / speeds["synthetic"].median
+        logger.info(f"{name:10}{speed!s:>28}{native_speed / speed.median:>18.2f}")
+    share = native_speed / speeds["synthetic"].median
     bound = "compute" if share >= _COMPUTE_BOUND else "data"
     logger.info(f"Training from disk reaches {share:.0%} of the ceiling: it is bound by {bound}.")
     results = {name: speed.as_json() for name, speed in speeds.items()}
@@ -73,17 +81,22 @@ def compare_training(
 
 
 def ceiling_of(job: Job) -> Contender:
-    """Our step on a batch that is already there, from random weights. All ranks must call it."""
+    """Returns a contender that trains from random weights on one batch, already on the device.
+
+    Every rank must call this.
+    """
     job.cfg.optimizer.lr = 0.0
     run = resolve(job.cfg)
     run.train.place(job.device)
     model = build_model(run.card, None, run.cfg.model)
     batches = repeat(next(iter(run.train.loader)))
     parts = model, batches, run.cfg.optimizer, run.cfg.train, job.precision, job.use_ipex
-    return _ours(*build_trainer(*parts), job.options)
+    return _native_contender(*build_trainer(*parts), job.options)
 
 
-def _ours(trainer: Trainer, average: MovingAverage | None, options: TrainOptions) -> Contender:
+def _native_contender(
+    trainer: Trainer, average: MovingAverage | None, options: TrainOptions
+) -> Contender:
     size = batch_size_of(next(iter(trainer.data_loader)))
 
     def start(seed: int) -> Generator[int, None, None]:
@@ -100,21 +113,21 @@ def _ours(trainer: Trainer, average: MovingAverage | None, options: TrainOptions
     return Contender(start, prefetch=3)
 
 
-def _loop(
+def _plain_loop_contender(
     optimizer_config: Any,
     network: nn.Module,
     precision: Precision,
-    work: Workload,
+    workload: Workload,
     make_loader: Callable[[Workload, int], Any],
     layout: torch.memory_format = torch.contiguous_format,
 ) -> Contender:
-    """The loop of the tutorials."""
+    """Returns a contender that trains with the plain loop of PyTorch's tutorials."""
     optimizer = build(optimizer_config, params=network.train().parameters())
     scaler, device = precision.scaler(), precision.device.torch
 
     def start(seed: int) -> Generator[int, None, None]:
         with without_huge_pages():
-            for images, labels in make_loader(work, seed):
+            for images, labels in make_loader(workload, seed):
                 images = images.to(device, non_blocking=True, memory_format=layout)
                 with precision.autocast():
                     loss = F.cross_entropy(network(images), labels.to(device, non_blocking=True))
@@ -124,4 +137,4 @@ def _loop(
                 scaler.update()
                 yield len(images)
 
-    return Contender(start, **loaders.worker_pacing(work.workers))
+    return Contender(start, **loaders.worker_pacing(workload.workers))

@@ -1,15 +1,17 @@
-"""The checkpoint file, the model's card in it, and the checkpoints of an output folder."""
+"""Reads and writes checkpoints, describes the model in them, and manages those of a run."""
 
-from classifiers.checkpoint.card import Calibration, ModelCard, Network, Preprocessing
-from classifiers.checkpoint.contents import Checkpoint, DatasetRecord, RunRecord, open_checkpoint
-from classifiers.checkpoint.format import (
+from classifiers.checkpoint.card import (
     FORMAT_VERSION,
-    DamagedCheckpoint,
-    read_checkpoint,
-    write_checkpoint,
+    Calibration,
+    ModelCard,
+    Network,
+    Preprocessing,
 )
-from classifiers.checkpoint.known import KnownImages
+from classifiers.checkpoint.contents import Checkpoint, DatasetRecord, RunRecord, open_checkpoint
+from classifiers.checkpoint.format import DamagedCheckpoint, read_checkpoint, write_checkpoint
+from classifiers.checkpoint.ood_features import OODFeatures
 from classifiers.checkpoint.store import CheckpointStore
+from classifiers.checkpoint.targets import Target
 
 __all__ = [
     "FORMAT_VERSION",
@@ -18,11 +20,12 @@ __all__ = [
     "CheckpointStore",
     "DamagedCheckpoint",
     "DatasetRecord",
-    "KnownImages",
     "ModelCard",
     "Network",
+    "OODFeatures",
     "Preprocessing",
     "RunRecord",
+    "Target",
     "open_checkpoint",
     "read_checkpoint",
     "write_checkpoint",

@@ -1,11 +1,11 @@
-"""Atomic writes and checked reads of checkpoint files."""
+"""Writes checkpoint and safetensors files atomically, and reads them without running code."""
 
 import json
 import os
 import pickle
 import warnings
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -14,22 +14,24 @@ import safetensors.torch
 import torch
 from omegaconf import ListConfig
 
-from classifiers.checkpoint.card import ModelCard
-from classifiers.checkpoint.known import KnownImages
-from classifiers.errors import UserError, require, some_of
-from classifiers.files import atomic_write
+from classifiers.checkpoint.card import FORMAT_VERSION, ModelCard
+from classifiers.checkpoint.ood_features import OODFeatures
+from classifiers.utils.errors import UserError, require, some_of
+from classifiers.utils.files import Place, atomic_write
 
-FORMAT_VERSION = 2  # the highest that is read. A file has the lowest that holds its card
-_WEIGHTS_KEYS = ("model", "model_state_dict", "state_dict")  # where others keep the weights
-_CARD, _KNOWN = "classifiers.card", "classifiers.known"  # in the metadata of a safetensors file
+EARLIER_DATASETS = "earlier_datasets"
+_WEIGHTS_KEYS = ("model", "model_state_dict", "state_dict")  # where other trainers save them
+# Keys in the metadata of a safetensors file.
+_CARD, _OOD_FEATURES, _DATASETS = "classifiers.card", "classifiers.known", "classifiers.datasets"
+_MAX_METADATA = 99_000_000  # safetensors refuses a header of more than 100 MB
 
 
 class DamagedCheckpoint(UserError):
-    pass
+    """A checkpoint cannot be read, or holds a value that it must not."""
 
 
 class _Skipped:
-    """Is unpickled in place of what trainers save beside the weights, which is never built."""
+    """Replaces the objects that other trainers pickle beside the weights, so none is built."""
 
     def __init__(self, *arguments: Any) -> None:
         pass
@@ -51,8 +53,9 @@ _STAND_INS: list[Any] = [(_Skipped, name) for name in _BESIDE_WEIGHTS]
 _STAND_INS += [(dict, name) for name in _LIGHTNING_SETTINGS]
 
 
-def write_checkpoint(path: Path, content: Mapping[str, Any]) -> None:
-    storable = _storable({"format_version": 1, **content})
+def write_checkpoint(path: Place, content: Mapping[str, Any]) -> None:
+    """Saves `content` in the current format. A crash leaves the earlier file whole."""
+    storable = _storable({**content, "format_version": FORMAT_VERSION})
     with atomic_write(path) as file:
         writer = _Writer(file)
         try:
@@ -64,25 +67,42 @@ def write_checkpoint(path: Path, content: Mapping[str, Any]) -> None:
 
 
 def write_weights(
-    path: Path, weights: Mapping[str, Any], card: ModelCard, known: KnownImages | None
+    path: Place,
+    weights: Mapping[str, Any],
+    card: ModelCard,
+    ood_features: OODFeatures | None,
+    datasets: Sequence[Mapping[str, Any]] = (),
 ) -> None:
-    """A plain state dict as safetensors, with the rest in its metadata."""
-    others = [name for name, value in weights.items() if not torch.is_tensor(value)]
+    """Saves a state dict as safetensors, with the other arguments in the file's metadata.
+
+    `datasets` are the records of what the weights were trained on.
+    """
+    non_tensors = [name for name, value in weights.items() if not torch.is_tensor(value)]
     require(
-        not others,
-        f"safetensors holds only tensors, unlike the network's {some_of(others)}. Keep the "
+        not non_tensors,
+        f"safetensors holds only tensors, but the network's state includes {some_of(non_tensors)}. "
+        "Keep the checkpoint, or export to .pt2.",
+    )
+    # Each tensor is cloned, because safetensors refuses tensors that share memory.
+    tensors = {name: _storable(tensor).clone() for name, tensor in weights.items()}
+    metadata = {
+        "format": "pt",
+        _CARD: json.dumps(_storable(card.to_dict())),
+        _DATASETS: json.dumps(_storable(list(datasets))),
+        **({_OOD_FEATURES: ood_features.to_json()} if ood_features else {}),
+    }
+    require(
+        sum(map(len, metadata.values())) <= _MAX_METADATA,
+        "The record of the model's training images is too large for a safetensors file. Keep the "
         "checkpoint, or export to .pt2.",
     )
-    # Copies, since it takes no tensors that share their memory.
-    tensors = {name: _storable(tensor).clone() for name, tensor in weights.items()}
-    metadata = {"format": "pt", _CARD: json.dumps(_storable(card.to_dict()))}
-    data = safetensors.torch.save(tensors, metadata | ({_KNOWN: known.to_json()} if known else {}))
+    data = safetensors.torch.save(tensors, metadata)
     with atomic_write(path) as file:
         file.write(data)
 
 
 class _Writer:
-    """Keeps the `OSError`, which `torch.save` replaces with a message about its own state."""
+    """Remembers a write's `OSError`, which `torch.save` hides behind a `RuntimeError`."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self.file, self.flush = file, file.flush
@@ -97,7 +117,7 @@ class _Writer:
 
 
 def _storable(value: Any) -> Any:
-    """Only what `torch.load(weights_only=True)` accepts, and on the CPU."""
+    """Converts `value` to what `torch.load(weights_only=True)` accepts, with tensors on the CPU."""
     if isinstance(value, torch.Tensor):
         return value.detach().cpu().contiguous()
     if isinstance(value, Mapping):
@@ -121,13 +141,23 @@ def _storable(value: Any) -> Any:
 
 
 def read_checkpoint(path: str | os.PathLike[str]) -> dict[str, Any]:
-    """Reads our checkpoints and others' weight files. The weights come under `model`."""
+    """Reads a checkpoint of any release, or another program's weight file.
+
+    Returns:
+        The file's content, not yet validated. The weights are under the key `model`.
+
+    Raises:
+        UserError: the file is missing, holds no weights, or is from a later release.
+        DamagedCheckpoint: the file is damaged, or holds pickled objects.
+    """
     file = Path(path).expanduser()
-    require(not file.is_dir(), f"{file} is a folder. Name a file in it, such as model_best.pth.")
+    require(not file.is_dir(), f"{file} is a folder. Name a file in it, such as model_final.pth.")
     require(file.is_file(), f"There is no checkpoint at {file}.")
     content = _load(file)
     require(isinstance(content, Mapping), f"{file} holds no weights by name.")
     if "format_version" in content:
+        if type(content["format_version"]) is not int or content["format_version"] < 1:
+            raise DamagedCheckpoint(f"{file} is damaged (format_version is no version number).")
         require(
             content["format_version"] <= FORMAT_VERSION,
             f"{file} has checkpoint format {content['format_version']}, from a later release. "
@@ -148,9 +178,11 @@ def _load_safetensors(file: Path) -> dict[str, Any]:
     if _CARD not in metadata:
         return weights
     content = {**json.loads(metadata[_CARD]), "model": weights}
-    if content["format_version"] <= FORMAT_VERSION:  # a later one is refused, but not as damaged
-        ModelCard.from_dict(content)  # nothing else shows damage to it
-        content["known"] = KnownImages.from_json(metadata[_KNOWN]) if _KNOWN in metadata else None
+    if content["format_version"] <= FORMAT_VERSION:  # `read_checkpoint` refuses a later one.
+        ModelCard.from_dict(content)  # The metadata has no checksum that would show damage.
+        stored = metadata.get(_OOD_FEATURES)
+        content["known"] = None if stored is None else OODFeatures.from_json(stored)
+        content[EARLIER_DATASETS] = json.loads(metadata.get(_DATASETS, "[]"))
     return content
 
 

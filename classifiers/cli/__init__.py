@@ -15,10 +15,9 @@ import signal
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 from classifiers import __version__
-from classifiers.errors import UserError, require
+from classifiers.utils.errors import UserError, require
 
 COMMANDS = {
     "train": "train, resume or evaluate a recipe",
@@ -28,11 +27,11 @@ COMMANDS = {
     "predict": "classify images with a checkpoint",
     "calibrate": "fit a checkpoint's probabilities and thresholds to a dataset",
     "export": "write a checkpoint as ONNX, torch.export or safetensors",
-    "compare": "say whether one run is better than another",
+    "compare": "test whether one run is better than another",
     "pack": "write a dataset as tar shards",
     "doctor": "check that this machine trains correctly, and how fast",
-    "benchmark-loader": "measure the loader beside its peers",
-    "benchmark-train": "measure training, and whether data holds it up",
+    "benchmark-loader": "compare the data loader's speed with other loaders'",
+    "benchmark-train": "measure training speed, and the time spent waiting for data",
 }
 _NO_DETECTRON2 = (
     f"detectron2 is not installed for {sys.executable}. It comes from conda-forge, not from PyPI.\n"
@@ -59,11 +58,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     command.add_arguments(parser)
     args = parser.parse_intermixed_args(arguments[1:])
     args.argv = arguments
-    if isinstance(sys.stdout, io.TextIOWrapper):  # no file name may be too odd to print
+    if isinstance(sys.stdout, io.TextIOWrapper):  # any file name must be printable
         sys.stdout.reconfigure(errors="backslashreplace")
-    # Read as torch loads. Otherwise idle OpenMP threads spin, on the cores that the loader needs.
+    # torch reads these variables when it is imported. Without the first, idle OpenMP threads spin
+    # on the cores that the loader needs.
     os.environ.setdefault("KMP_BLOCKTIME", "0")
-    # Likewise. Huge pages for large tensors, which otherwise fault every 4 KB at each step.
+    # Without huge pages, large tensors cause a page fault for every 4 KB at each step.
     if os.path.isdir("/sys/kernel/mm/transparent_hugepage"):
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     try:
@@ -83,7 +83,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 @contextlib.contextmanager
 def _unwinding_on_signals() -> Iterator[None]:
-    """By default these end the process on the spot, and would leave partial files."""
+    """Turns these signals into `SystemExit`, so that partial files are removed before the end."""
     is_main = threading.current_thread() is threading.main_thread()
     numbers = (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1) if is_main else ()
     taken = [number for number in numbers if signal.getsignal(number) == signal.SIG_DFL]
@@ -94,49 +94,3 @@ def _unwinding_on_signals() -> Iterator[None]:
     finally:
         for number in taken:
             signal.signal(number, signal.SIG_DFL)
-
-
-def add_overwrite_argument(parser: argparse.ArgumentParser, what: str = "") -> None:
-    what = what or "an existing file that this command did not write"
-    parser.add_argument("--overwrite", action="store_true", help=f"replace {what}")
-
-
-def add_dataset_keys(parser: argparse.ArgumentParser) -> None:
-    text = "the dataset's keys, such as label_column=1 or corrections=FILE"
-    parser.add_argument("keys", nargs="*", metavar="KEY=VALUE", help=text)
-
-
-def positive(text: str) -> int:
-    """An argument type."""
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"must be a whole number from 1, not {text!r}")
-    return int(text)
-
-
-def add_timing_arguments(parser: argparse.ArgumentParser, seconds: float) -> None:
-    add = parser.add_argument
-    add("--rounds", type=positive, default=3, metavar="N", help="turns for each (default: 3)")
-    add(
-        "--seconds",
-        type=float,
-        default=seconds,
-        help=f"least length of a turn (default: {seconds})",
-    )
-    add("--json", type=Path, metavar="FILE", help="also write the figures here")
-    add_overwrite_argument(parser)
-
-
-def add_checkpoint_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("checkpoint", metavar="CHECKPOINT")
-    add("--ema", action="store_true", help="use the EMA weights instead of the live ones")
-    add("--config-file", metavar="FILE", help="needed only for a custom network or transform")
-    add(
-        "--set",
-        dest="overrides",
-        action="append",
-        default=[],
-        metavar="KEY=VALUE",
-        help="an override of it",
-    )
-    add_overwrite_argument(parser)

@@ -1,11 +1,11 @@
-"""Measures our loader beside torchvision's, timm's and DALI, on your data, taking turns."""
+"""Measures the speed of our loader, torchvision's, timm's and DALI on your data."""
 
 from __future__ import annotations
 
 import argparse
 
-from classifiers.cli import add_timing_arguments, positive
-from classifiers.errors import require
+from classifiers.cli.arguments import add_timing_arguments, positive
+from classifiers.utils.errors import require
 
 
 def _count(text: str) -> int:
@@ -14,22 +14,46 @@ def _count(text: str) -> int:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--data", metavar="DIR", help="a dataset: its training split, or all of an unsplit one")
-    add("--config-file", metavar="FILE", help="measure this recipe's own training loader instead")
-    add("-j", "--nThreads", type=_count, metavar="N", help="workers (default: 2, or the recipe's)")
-    add("-b", "--batchSize", type=positive, metavar="N", help="default: 256, or the recipe's")
-    add("--augment", choices=("rand", "trivial", "timm"), help="add this policy of augmentation")
+    add(
+        "--data",
+        metavar="DIR",
+        help="the dataset to load: its training split, or all of it if it has no splits",
+    )
+    add(
+        "--config-file",
+        metavar="FILE",
+        help="measure this config's training loader instead of --data",
+    )
+    add(
+        "-j",
+        "--nThreads",
+        type=_count,
+        metavar="N",
+        help="the number of workers (default: 2, or the config's)",
+    )
+    add(
+        "-b",
+        "--batchSize",
+        type=positive,
+        metavar="N",
+        help="the batch size (default: 256, or the config's)",
+    )
+    add("--augment", choices=("rand", "trivial", "timm"), help="add this augmentation policy")
     add("--accimage", action="store_true", help="also try torchvision with accimage")
     add(
-        "--pack", action="append", default=[], metavar="DIR", help="also try this pack or zip of it"
+        "--pack",
+        action="append",
+        default=[],
+        metavar="DIR",
+        help="also measure this pack or zip archive of the dataset (may be repeated)",
     )
-    add("--sweep", action="store_true", help="try our loader at several worker counts")
+    add("--sweep", action="store_true", help="measure our loader with several numbers of workers")
     add(
         "--gil",
         action="store_true",
-        help="measure the share of the loader's time that holds the GIL",
+        help="measure how much of its time the loader holds Python's GIL",
     )
-    add("--device", help="where the batches end up (default: auto)")
+    add("--device", help="the device that batches are copied to (default: auto)")
     add_timing_arguments(parser, seconds=2)
     add("opts", nargs="*", metavar="key=value", help="overrides of the recipe")
 
@@ -43,14 +67,14 @@ def run(args: argparse.Namespace) -> None:
     )
     from classifiers.benchmark.inputs import files_read
     from classifiers.benchmark.loader_report import compare_loaders
-    from classifiers.files import write_json
-    from classifiers.logs import log_to_console
     from classifiers.outputs import claim
+    from classifiers.utils.files import write_json
+    from classifiers.utils.logs import log_to_console
 
     if args.json:
         files = files_read([args.data, *args.pack], args.config_file, args.opts)
-        claim({args.json: "benchmark-loader"}, args.overwrite, images=files)
+        outputs = claim({args.json: "benchmark-loader"}, args.overwrite, images=files)
     with log_to_console():
         results = compare_loaders(args)
     if args.json:
-        write_json(args.json, results)
+        write_json(outputs[args.json], results)

@@ -5,15 +5,19 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from classifiers.cli import add_overwrite_argument
-from classifiers.files import write_json
+from classifiers.cli.arguments import add_overwrite_argument
 from classifiers.outputs import claim
+from classifiers.utils.files import write_json
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run_a", type=Path, metavar="RUN_A", help="an output folder")
-    parser.add_argument("run_b", type=Path, metavar="RUN_B")
-    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the result here")
+    parser.add_argument("run_a", type=Path, metavar="RUN_A", help="the output folder of one run")
+    parser.add_argument(
+        "run_b", type=Path, metavar="RUN_B", help="the output folder of the other run"
+    )
+    parser.add_argument(
+        "--json", type=Path, metavar="FILE", help="also write the result to this file"
+    )
     add_overwrite_argument(parser)
 
 
@@ -23,8 +27,8 @@ def run(args: argparse.Namespace) -> None:
     if args.json:
         names = ("eval.json", "predictions.csv", "config.yaml")
         inputs = [run / name for run in (args.run_a, args.run_b) for name in names]
-        claim({args.json: "comparison"}, args.overwrite, inputs)
+        outputs = claim({args.json: "comparison"}, args.overwrite, inputs)
     result = compare_runs(args.run_a, args.run_b)
     print(describe_comparison(result, args.run_a, args.run_b))
     if args.json:
-        write_json(args.json, result)
+        write_json(outputs[args.json], result)

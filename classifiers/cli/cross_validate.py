@@ -8,27 +8,37 @@ import sys
 from types import FrameType
 from typing import TYPE_CHECKING
 
-from classifiers.cli import add_overwrite_argument, positive
-from classifiers.errors import Stopped, require
+from classifiers.cli.arguments import add_config_arguments, add_overwrite_argument, positive
+from classifiers.utils.errors import Stopped, require
 
 if TYPE_CHECKING:
-    from classifiers.engine.launch import Rank
+    from classifiers.engine.launch.launcher import Rank
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_config_arguments(parser)
     add = parser.add_argument
-    add("--config-file", required=True, metavar="FILE", help="a config, or a shipped recipe's name")
-    add("--folds", type=positive, metavar="N", help="parts of the training images (default: 5)")
+    add(
+        "--folds",
+        type=positive,
+        metavar="N",
+        help="how many parts the training images are divided into (default: 5)",
+    )
     add("--resume", action="store_true", help="continue the folds in train.output_dir, if any")
     add_overwrite_argument(
         parser, "the folds in train.output_dir, and other files that are in the way"
     )
-    add("--num-gpus", type=positive, default=1, metavar="N", help="processes that share each fold")
-    add("opts", nargs="*", metavar="key=value", help="overrides of the config")
+    add(
+        "--num-gpus",
+        type=positive,
+        default=1,
+        metavar="N",
+        help="how many processes train each fold together (default: 1)",
+    )
 
 
 def run(args: argparse.Namespace) -> int:
-    from classifiers.engine.launch import Rank, assigned_rank, launch, run_as_rank
+    from classifiers.engine.launch.launcher import Rank, assigned_rank, launch, run_as_rank
 
     if rank := assigned_rank():
         require(
@@ -42,12 +52,12 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _run_rank(args: argparse.Namespace, rank: Rank) -> int:
-    from classifiers.engine.signals import handling
-    from classifiers.logs import log_nowhere, log_to_console
+    from classifiers.engine.launch.signals import handling
+    from classifiers.utils.logs import log_nowhere, log_to_console
 
     try:
         with handling(_stop), log_nowhere() if rank.rank else log_to_console():
-            from classifiers.engine.cross_validation import run_folds
+            from classifiers.engine.cross_validation.run import run_folds
             from classifiers.engine.job import read_config
 
             cfg = read_config(args.config_file, args.opts)
@@ -64,5 +74,5 @@ def _run_rank(args: argparse.Namespace, rank: Rank) -> int:
 
 
 def _stop(number: int, frame: FrameType | None) -> None:
-    """Between the folds' work, when there is nothing to save."""
+    """The signal handler between folds, when there is nothing to save."""
     raise Stopped(number)

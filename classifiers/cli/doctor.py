@@ -6,18 +6,46 @@ import argparse
 import sys
 from pathlib import Path
 
-from classifiers.cli import add_overwrite_argument, positive
-from classifiers.errors import require
+from classifiers.cli.arguments import add_overwrite_argument, positive
+from classifiers.utils.errors import require
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--num-gpus", type=positive, default=1, metavar="N", help="processes, one for each device")
+    add(
+        "--num-gpus",
+        type=positive,
+        default=1,
+        metavar="N",
+        help="the number of processes, one for each device (default: 1)",
+    )
     add("--device", default="auto", help="auto (the default), cpu, cuda, cuda:1, xpu or mps")
-    add("--only", nargs="+", default=[], metavar="CHECK", help="run these, and what they need")
-    add("--skip", nargs="+", default=[], metavar="CHECK", help="leave these out, such as compile")
-    add("--time-limit", type=positive, metavar="SECONDS", help="for each check, instead of its own")
-    add("--json", type=Path, metavar="FILE", help="also write the results here, for a bug report")
+    add(
+        "--only",
+        nargs="+",
+        default=[],
+        metavar="CHECK",
+        help="run only these checks and those that they depend on",
+    )
+    add(
+        "--skip",
+        nargs="+",
+        default=[],
+        metavar="CHECK",
+        help="leave out these checks, such as compile",
+    )
+    add(
+        "--time-limit",
+        type=positive,
+        metavar="SECONDS",
+        help="the time limit for every check (default: each has its own)",
+    )
+    add(
+        "--json",
+        type=Path,
+        metavar="FILE",
+        help="also write the results to this file, for a bug report",
+    )
     add_overwrite_argument(parser)
 
 
@@ -29,13 +57,13 @@ def run(args: argparse.Namespace) -> int:
     )
     from classifiers.doctor.checks import choose_checks
     from classifiers.doctor.report import examine
-    from classifiers.files import write_json
     from classifiers.outputs import claim
+    from classifiers.utils.files import write_json
 
     checks = choose_checks(args.only, args.skip)
     if args.json:
-        claim({args.json: "doctor"}, args.overwrite)
+        outputs = claim({args.json: "doctor"}, args.overwrite)
     report = examine(checks, args.device, args.num_gpus, args.time_limit)
     if args.json:
-        write_json(args.json, report)
+        write_json(outputs[args.json], report)
     return 0 if report["passed"] else 1

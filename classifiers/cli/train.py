@@ -8,17 +8,17 @@ import signal
 import sys
 from typing import TYPE_CHECKING
 
-from classifiers.cli import add_overwrite_argument, positive
-from classifiers.credentials import hide_credentials
-from classifiers.errors import Stopped, require
+from classifiers.cli.arguments import add_config_arguments, add_overwrite_argument, positive
+from classifiers.utils.credentials import hide_credentials
+from classifiers.utils.errors import Stopped, require
 
 if TYPE_CHECKING:
-    from classifiers.engine.launch import Rank
+    from classifiers.engine.launch.launcher import Rank
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_config_arguments(parser)
     add = parser.add_argument
-    add("--config-file", required=True, metavar="FILE", help="a config, or a shipped recipe's name")
     add("--resume", action="store_true", help="continue the run in train.output_dir, if any")
     add_overwrite_argument(
         parser, "the run in train.output_dir, and other files that are in the way"
@@ -28,15 +28,30 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="score train.init_checkpoint or, with --resume, the run's latest checkpoint",
     )
-    add("--num-gpus", type=positive, default=1, metavar="N", help="processes on each machine")
-    add("--num-machines", type=positive, default=1, metavar="N")
+    add(
+        "--num-gpus",
+        type=positive,
+        default=1,
+        metavar="N",
+        help="the number of processes on each machine, one for each device (default: 1)",
+    )
+    add(
+        "--num-machines",
+        type=positive,
+        default=1,
+        metavar="N",
+        help="the number of machines (default: 1)",
+    )
     add("--machine-rank", type=int, default=0, metavar="N", help="this machine's number, from 0")
-    add("--dist-url", metavar="URL", help="tcp://HOST:PORT of machine 0; one machine needs none")
-    add("opts", nargs="*", metavar="key=value", help="overrides of the config")
+    add(
+        "--dist-url",
+        metavar="URL",
+        help="tcp://HOST:PORT of machine 0, needed only with several machines",
+    )
 
 
 def run(args: argparse.Namespace) -> int:
-    from classifiers.engine.launch import Rank, assigned_rank, launch, run_as_rank
+    from classifiers.engine.launch.launcher import Rank, assigned_rank, launch, run_as_rank
 
     require(
         args.eval_only or not (args.overwrite and args.resume),
@@ -54,8 +69,8 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _run_rank(args: argparse.Namespace, rank: Rank) -> int:
-    from classifiers.engine.signals import exit_at_once, handling
-    from classifiers.logs import log_nowhere, log_to_console
+    from classifiers.engine.launch.signals import exit_at_once, handling
+    from classifiers.utils.logs import log_nowhere, log_to_console
 
     with handling(exit_at_once), log_nowhere() if rank.rank else log_to_console():
         from classifiers.engine.job import read_config
@@ -74,13 +89,13 @@ def _run_rank(args: argparse.Namespace, rank: Rank) -> int:
             )
         except Stopped as stop:
             if rank.local_rank == 0:
-                print(_how_to_go_on(args, stop.number, stop.saved), file=sys.stderr, flush=True)
+                print(_resume_advice(args, stop.number, stop.saved), file=sys.stderr, flush=True)
             return 128 + stop.number
     return 0
 
 
-def _how_to_go_on(args: argparse.Namespace, number: int, saved: str) -> str:
-    from classifiers.engine.launch import typed_program
+def _resume_advice(args: argparse.Namespace, number: int, saved: str) -> str:
+    from classifiers.engine.launch.launcher import typed_program
 
     stopped = f"Stopped by a signal ({signal.Signals(number).name})"
     if not saved:

@@ -1,22 +1,24 @@
-"""Finding and loading configs."""
+"""Finds config files and shipped recipes, and loads them."""
 
 import copy
 import os
 from pathlib import Path
 
-import yaml
 from detectron2.config import LazyConfig
 from detectron2.utils.file_io import PathManager
 from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
 from torch import nn
 
-from classifiers.config.nodes import walk
-from classifiers.config.options import add_defaults, default_train
+from classifiers.config.nodes import protect_lists, walk
+from classifiers.config.options import add_defaults, default_train, refuse_misspelt_keys
 from classifiers.config.overrides import Overrides, apply_overrides
+from classifiers.config.python_files import load_python_config
 from classifiers.config.save import FORMAT_VERSION, HEADER, LIVE_PREFIX
 from classifiers.config.schema import check_config
-from classifiers.credentials import NOT_IN_A_ROOT, has_credentials
-from classifiers.errors import UserError, require, suggestion
+from classifiers.utils.credentials import NOT_IN_A_ROOT, has_credentials
+from classifiers.utils.errors import UserError, require, suggestion
+from classifiers.utils.validation import parse_yaml
 
 PathManager.set_logging(False)  # iopath's telemetry fails, and prints a traceback
 
@@ -37,24 +39,42 @@ def _recipe(name: str) -> Path:
 
 
 def get_config(name: str) -> DictConfig:
-    """A fresh copy of a shipped recipe, such as `imagenet_r50`, to change."""
+    """Loads a shipped recipe.
+
+    Args:
+        name: the recipe's name, such as `imagenet_r50`.
+
+    Returns:
+        A fresh config, which the caller may change.
+
+    Raises:
+        UserError: if no recipe has that name.
+    """
     return LazyConfig.load(str(_recipe(name)))
 
 
 def copy_config(cfg: DictConfig) -> DictConfig:
-    """A copy to change and to train. OmegaConf's own would share a live network."""
-    own, copies = copy.deepcopy(cfg), dict[int, object]()
-    own._set_flag(["readonly", "struct", "allow_objects"], [None, None, True])
-    for key, value in list(walk(own)):
+    """Returns a writable copy. Unlike OmegaConf's copy, it does not share a live network."""
+    copied, copied_objects = copy.deepcopy(cfg), dict[int, object]()
+    copied._set_flag(["readonly", "struct", "allow_objects"], [None, None, True])
+    for key, value in list(walk(copied)):
         if isinstance(value, nn.Module):
-            OmegaConf.update(own, key, copy.deepcopy(value, copies), merge=False)
-    return own
+            OmegaConf.update(copied, key, copy.deepcopy(value, copied_objects), merge=False)
+    return copied
 
 
 def load_config(file: str | os.PathLike[str] | DictConfig, overrides: Overrides = ()) -> DictConfig:
-    """Loads a file or a shipped recipe, completes `train`, applies overrides and checks types.
+    """Loads a config, adds the defaults of `train`, applies overrides and checks the types.
 
-    Of a config, it does so to a copy.
+    Args:
+        file: a Python or YAML file, a shipped recipe's name, or a config, which is copied.
+        overrides: `key=value` strings, or values by dotted key.
+
+    Returns:
+        The config.
+
+    Raises:
+        UserError: if the file cannot be loaded, or a key or a value is invalid.
     """
     cfg, path = (copy_config(file), "The config") if isinstance(file, DictConfig) else _load(file)
     for key in ("model", "dataloader"):
@@ -62,15 +82,27 @@ def load_config(file: str | os.PathLike[str] | DictConfig, overrides: Overrides 
             key in cfg, f"{path} defines no `{key}`. See docs/configs.md for what it must hold."
         )
     if isinstance(cfg.dataloader, DictConfig) and "_target_" not in cfg.dataloader:
-        for key in ("pad", "intensity_range"):  # any config takes them
+        for key in ("pad", "intensity_range"):  # these can be set on any config
             cfg.dataloader.setdefault(key, None)
     cfg.setdefault("train", {})
+    if saved_format(path) is None:  # a saved config must load as it was run
+        refuse_misspelt_keys(cfg.train, default_train(), str(cfg))
     add_defaults(cfg.train, default_train())
     check_config(apply_overrides(cfg, overrides))
+    protect_lists(cfg)
     for key, value in walk(cfg):
         if isinstance(value, str) and key.endswith((".root", ".corrections")):
             require(not has_credentials(value), NOT_IN_A_ROOT)
     return cfg
+
+
+def saved_format(path: str | os.PathLike[str]) -> int | None:
+    """Returns the format version of a config that a run saved, and None for any other config."""
+    if Path(path).suffix not in (".yaml", ".yml"):
+        return None
+    text = Path(path).expanduser().read_text(encoding="utf-8", errors="replace")
+    version = text.partition("\n")[0].strip().removeprefix(HEADER)
+    return int(version) if text.startswith(HEADER) and version.isdecimal() else None
 
 
 def _load(file: str | os.PathLike[str]) -> tuple[DictConfig, str]:
@@ -81,22 +113,22 @@ def _load(file: str | os.PathLike[str]) -> tuple[DictConfig, str]:
     path = Path(file).expanduser()
     path = path if path.is_file() else _recipe(str(file))
     require(path.suffix in (".py", ".yaml", ".yml"), f"{path} must be a .py or .yaml file.")
-    cfg = LazyConfig.load(str(path)) if path.suffix == ".py" else _load_yaml(path)
-    return cfg, str(path)
+    if path.suffix != ".py":
+        return _load_yaml(path), str(path)
+    is_shipped = path.resolve().parent == RECIPES
+    return LazyConfig.load(str(path)) if is_shipped else load_python_config(path), str(path)
 
 
 def _load_yaml(path: Path) -> DictConfig:
-    first_line = path.read_text(encoding="utf-8", errors="replace").partition("\n")[0].strip()
-    version = first_line.removeprefix(HEADER) if first_line.startswith(HEADER) else ""
     require(
-        not version.isdecimal() or int(version) <= FORMAT_VERSION,
+        (version := saved_format(path) or 0) <= FORMAT_VERSION,
         f"{path} has config format {version}, from a later release. Upgrade classifiers.",
     )
-    try:
-        cfg = LazyConfig.load(str(path))
-    except (yaml.YAMLError, UnicodeDecodeError) as error:
-        raise UserError(f"{path} is not valid YAML: {error}") from error
-    require(isinstance(cfg, DictConfig), f"{path} does not hold a config.")
+    try:  # LazyConfig.load would run any Python that the file's tags name
+        values = parse_yaml(path.read_text(encoding="utf-8"), str(path))
+        cfg = DictConfig(values, flags={"allow_objects": True})
+    except (UnicodeDecodeError, OmegaConfBaseException) as error:
+        raise UserError(f"{path} is not a valid YAML config: {error}") from error
     for key, value in walk(cfg):
         if isinstance(value, str) and value.startswith(LIVE_PREFIX):
             raise UserError(

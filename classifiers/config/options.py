@@ -1,16 +1,14 @@
 """The keys under `train`, with their types and defaults. docs/configs.md describes them."""
 
 import dataclasses
-import logging
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from omegaconf import DictConfig
 
-from classifiers.errors import require, suggestion
-
-logger = logging.getLogger(__name__)
+from classifiers.utils.errors import require, suggestion
 
 
 @dataclass
@@ -41,63 +39,86 @@ class EmaOptions:
 
 @dataclass
 class TrainOptions:
+    """The keys under `train`. docs/configs.md describes each of them."""
+
+    # Where a run starts and where it writes.
     output_dir: str = "./output"
     init_checkpoint: str | None = ""
+    fit_head: bool | None = False
     seed: int | None = None
-
-    epochs: float | None = None
-    max_iter: int | None = None
-    eval_period: int | None = None
-    log_period: int = 20
-    checkpointer: CheckpointerOptions = field(default_factory=CheckpointerOptions)
-    best_metric: str = "accuracy"
-    patience: int | None = None
     allow_changed_data: bool = False
 
+    # Length and optimization.
+    epochs: float | None = None
+    max_iter: int | None = None
     accumulate: int = 1
     clip_grad_norm: float | None = None
     lr_reference_batch: int | None = None
     sync_bn: bool = False
     ema: EmaOptions = field(default_factory=EmaOptions)
+
+    # Evaluation.
+    eval_period: int | None = None
+    score_start: bool | None = False
+    score_training_images: bool = False
+    best_metric: str = "accuracy"
+    lower_is_better: bool | None = None
+    patience: int | None = None
+
+    # Logging, checkpoints and hooks.
+    log_period: int = 20
+    trackers: list | str | None = field(default_factory=list)
+    checkpointer: CheckpointerOptions = field(default_factory=CheckpointerOptions)
+    store_known_images: bool = True
     hooks: list = field(default_factory=list)
 
+    # Device, speed and memory.
     device: str = "auto"
     amp: AmpOptions = field(default_factory=AmpOptions)
     channels_last: bool | None = None
     tf32: bool = True
     cudnn_benchmark: bool = True
     compile: bool = False
+    fold_batch_norm: bool | None = None
+    gradient_checkpointing: bool = False
     ipex: bool | None = False
     ddp: DdpOptions = field(default_factory=DdpOptions)
 
-    # New keys go last, so that positional arguments keep their meaning.
-    lower_is_better: bool | None = None
-    fold_batch_norm: bool | None = None
-    gradient_checkpointing: bool = False
-    fit_head: bool | None = False
-    score_start: bool | None = False
-    trackers: list | str | None = field(default_factory=list)
-    store_known_images: bool = True
-
 
 def default_train() -> DictConfig:
-    """A `train` node with every key at its default."""
+    """Returns a new `train` node with every key at its default."""
     return DictConfig(dataclasses.asdict(TrainOptions()), flags={"allow_objects": True})
 
 
-def add_defaults(node: DictConfig, defaults: DictConfig, prefix: str = "train") -> None:
-    """Gives a config that was written for detectron2's own script our further keys."""
+def refuse_misspelt_keys(
+    node: DictConfig, defaults: DictConfig, config_text: str, prefix: str = "train"
+) -> None:
+    """Raises for an unknown key that resembles a real one and that no interpolation refers to.
+
+    Other unknown keys are allowed, since a config may define keys for its own use.
+    """
     for key in map(str, node):
-        if key not in defaults and (hint := suggestion(key, map(str, defaults), cutoff=0.8)):
-            logger.warning(f"{prefix}.{key} in the config has no effect.{hint}")
+        if key not in defaults:
+            hint = suggestion(key, map(str, defaults), cutoff=0.8)
+            require(
+                not hint or re.search(rf"[.{{]{re.escape(key)}[.,}}]", config_text),
+                f"{prefix}.{key} in the config would have no effect.{hint} Rename or remove it.",
+            )
+        elif isinstance(defaults[key], DictConfig) and isinstance(node[key], DictConfig):
+            refuse_misspelt_keys(node[key], defaults[key], config_text, f"{prefix}.{key}")
+
+
+def add_defaults(node: DictConfig, defaults: DictConfig) -> None:
+    """Adds the missing keys, so that a config written for detectron2's own script also runs."""
     for key in map(str, defaults):
         if key not in node:
             node[key] = defaults[key]
         elif isinstance(defaults[key], DictConfig) and isinstance(node[key], DictConfig):
-            add_defaults(node[key], defaults[key], f"{prefix}.{key}")
+            add_defaults(node[key], defaults[key])
 
 
 def read_options(train: DictConfig) -> TrainOptions:
+    """Converts `cfg.train` to `TrainOptions`. Raises `UserError` for a value out of range."""
     options: TrainOptions = _read(TrainOptions, train)
     positive = {
         "epochs": None if options.epochs == 0 and options.fit_head else options.epochs,

@@ -1,38 +1,46 @@
-"""`key=value` from the command line, and values by key from Python.
+"""Applies overrides: `key=value` from the command line, or values by key from Python.
 
 detectron2's own parser accepts unknown keys and wrong types, and rejects many paths.
 """
 
 import contextlib
-import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import yaml
 from omegaconf import DictConfig, ListConfig, OmegaConf
 
-from classifiers.config.nodes import parameters_of, target_of, walk
+from classifiers.config.nodes import literal, parameters_of, target_of, walk
 from classifiers.config.schema import check_kind, declared, kind_of, kinds_of
-from classifiers.credentials import hide_credentials
-from classifiers.errors import UserError, require, suggestion
+from classifiers.utils.credentials import hide_credentials
+from classifiers.utils.errors import UserError, require, suggestion
 
 Overrides = Sequence[str] | Mapping[str, Any]
 _NULL = type(None)
 _WORDS = {"null": None, "none": None, "true": True, "false": False}
-# Keys of several kinds, with no signature to say so.
+# The types of keys that take several, and that belong to no function with annotations.
 _KINDS: dict[str, set[Any]] = {
     "dataloader.image_size": {int, list, _NULL},
     "dataloader.train_image_size": {int, list, _NULL},
     "dataloader.intensity_range": {str, list, _NULL},
 }
-# YAML wants a space in `{a:1}`. The group is what stays as it is: quoted text, and a URI.
+# The keys of these mappings are users' text, not keys of the config. Each is replaced as a whole.
+_TEXT_MAPS = ("label_map",)
+# YAML needs a space after the colon in `{a:1}`. Group 1 matches quoted text and URIs, which stay.
 _TIGHT_COLON = re.compile(r"""((?<!\w)(?:'[^']*'|"[^"]*")|://[^\s,\]}]*)|(?<=\w):(?=[^\s/])""")
 _INTERPOLATION = re.compile(r"\$\{(oc\.env:[^}]+|\.*\w+(\.\w+)+|\.+\w+)\}")
 
 
 def apply_overrides(cfg: DictConfig, overrides: Overrides) -> DictConfig:
+    """Changes `cfg` in place, and returns it.
+
+    Args:
+        overrides: `key=value` strings, or a mapping from dotted keys to values.
+
+    Raises:
+        UserError: for an unknown key or a value of the wrong type.
+    """
     overrides = list(overrides) if isinstance(overrides, Iterator) else overrides
     keys_of(overrides)
     if isinstance(overrides, Mapping):
@@ -46,20 +54,22 @@ def apply_overrides(cfg: DictConfig, overrides: Overrides) -> DictConfig:
             f"{hide_credentials(override)!r} is not an override. Write key=value, with no space.",
         )
         node, name = _locate(cfg, key)
+        if name in _TEXT_MAPS and not _INTERPOLATION.fullmatch(text):
+            _set_text_map(node, name, text)
+            continue
         kinds = _expected_kinds(node, key, name)
         value = _parse(text, kinds)
         if isinstance(value, dict) and isinstance(_current(node, name), DictConfig):
             apply_overrides(cfg, [f"{key}.{k}={_unparse(item)}" for k, item in value.items()])
             continue
-        if isinstance(value, str) and "${" in value and not _INTERPOLATION.search(value):
-            value = value.replace("${", r"\${")
         if not (isinstance(value, str) and _INTERPOLATION.search(value)):
             _check(key, value, kinds, _current(node, name))
-        node[name] = value
+        node[name] = _as_typed(value)
     return cfg
 
 
 def keys_of(overrides: Overrides) -> list[str]:
+    """Returns the keys that `overrides` set. Raises `UserError` if they have the wrong form."""
     require(
         isinstance(overrides, Iterable)
         and not isinstance(overrides, str)
@@ -70,15 +80,18 @@ def keys_of(overrides: Overrides) -> list[str]:
 
 
 def _set(cfg: DictConfig, key: str, value: Any) -> None:
-    """Text is parsed only for a key that takes none."""
+    """Sets a value from Python. A string is parsed only if the key does not take text."""
     node, name = _locate(cfg, key)
+    if name in _TEXT_MAPS:
+        _set_text_map(node, name, value)
+        return
     kinds, current = _expected_kinds(node, key, name), _current(node, name)
     if isinstance(value, str) and kinds - {_NULL} and str not in kinds:
         value = _parse(value, kinds)
     if kind_of(value) is dict and isinstance(current, DictConfig):
         apply_overrides(cfg, {f"{key}.{inner}": item for inner, item in value.items()})
         return
-    if kind_of(value := _literal(value)):  # rather than a lazy call or an object
+    if kind_of(value := literal(value)):  # rather than a lazy call or an object
         _check(key, value, kinds, current)
     else:
         require(
@@ -88,52 +101,103 @@ def _set(cfg: DictConfig, key: str, value: Any) -> None:
     node[name] = value
 
 
-def _literal(value: Any) -> Any:
-    """In the types of YAML, and with nothing that OmegaConf would take for an interpolation."""
-    if isinstance(value, str | os.PathLike):
-        return re.sub(r"(\\*)\$\{", r"\1\1\\${", os.fspath(value))
-    if isinstance(value, np.generic | np.ndarray):
-        return _literal(value.tolist())
+def _set_text_map(node: Any, name: str, value: Any) -> None:
+    value = _parse_text_map(name, value) if isinstance(value, str) else value
+    require(
+        value is None or kind_of(value) is dict,
+        f"{name} must be a mapping, such as {{'kitten': 'cat'}}, not {value!r:.80}.",
+    )
+    for item in (item for pair in (value or {}).items() for item in pair):
+        require(
+            kind_of(literal(item)) not in (None, list, dict),
+            f"{name} takes text and numbers, not {item!r:.80}.",
+        )
+    node[name] = value and {str(label): literal(target) for label, target in value.items()}
+
+
+def _parse_text_map(name: str, text: str) -> dict[str, str | None] | None:
+    """Parses `{a: b, "0.5": null}`. All but a value of `null` stays text, exactly as typed."""
+    if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
+        text = text[1:-1]
+    if _WORDS.get(text.lower(), text) is None:
+        return None
+    mapping = None
+    with contextlib.suppress(yaml.YAMLError, RecursionError):
+        spaced = _TIGHT_COLON.sub(lambda match: match[1] or ": ", text)
+        mapping = yaml.compose(spaced, yaml.BaseLoader) if text.lstrip().startswith("{") else None
+    if not isinstance(mapping, yaml.MappingNode) or not all(
+        isinstance(item, yaml.ScalarNode) and (item.style or item.value)
+        for pair in mapping.value
+        for item in pair
+    ):
+        raise UserError(
+            f"""{name} is written as in {name}='{{"kitten": "cat", "-1": null}}', not {text!r}. """
+            "Put single quotes around the whole, and double quotes around each label."
+        )
+    values: dict[str, str | None] = {}
+    for label, target in mapping.value:
+        word = "" if target.style else target.value.lower()
+        require(label.value not in values, f"{name} has the label {label.value!r} twice.")
+        require(
+            word != "none",
+            f"{name} gives {label.value!r} the value {target.value}. Write null to drop the "
+            f'label, or "{target.value}" in quotes for a class of that name.',
+        )
+        values[label.value] = None if word in ("null", "~") else target.value
+    return values
+
+
+def _as_typed(value: Any) -> Any:
+    """On the command line, `${` is text unless it plainly refers to a key or a variable."""
+    if isinstance(value, list):
+        return list(map(_as_typed, value))
     if isinstance(value, dict):
-        return {key: _literal(item) for key, item in value.items()}
-    return list(map(_literal, value)) if isinstance(value, list | tuple) else value
+        return {key: _as_typed(item) for key, item in value.items()}
+    return value if isinstance(value, str) and _INTERPOLATION.search(value) else literal(value)
 
 
 def _locate(cfg: DictConfig, key: str) -> tuple[Any, Any]:
-    """The node that holds `key`, and its name there."""
+    """Returns the node that holds `key`, and the key's name or index in that node."""
     node: Any = cfg
     names = re.sub(r"\[(\d+)\]", r".\1", key).split(".")
     takes_any_key = False
     for depth, name in enumerate(names):
-        prefix, last = ".".join(names[:depth]), depth == len(names) - 1
+        prefix, is_last = ".".join(names[:depth]), depth == len(names) - 1
         if isinstance(node, ListConfig):
             require(name.isdecimal() and int(name) < len(node), f"{prefix} has no item {name}.")
             parent, index = node, int(name)
         elif isinstance(node, DictConfig):
-            known = declared(node, prefix)
-            near_miss = suggestion(name, [*known, *map(str, node)], cutoff=0.75)
-            welcome = name in known or takes_any_key or ("**" in known and not near_miss)
-            takes_any_key = name in known and dict in kinds_of(known[name]) and target_of(node)
-            if takes_any_key and not last and node.get(name) is None:
+            annotations = declared(node, prefix)
+            near_miss = suggestion(name, [*annotations, *map(str, node)], cutoff=0.75)
+            may_be_added = (
+                name in annotations or takes_any_key or ("**" in annotations and not near_miss)
+            )
+            takes_any_key = (
+                name in annotations and dict in kinds_of(annotations[name]) and target_of(node)
+            )
+            if takes_any_key and not is_last and node.get(name) is None:
                 node[name] = {}
-            if name not in node.keys() and not (last and welcome):  # noqa: SIM118
+            if name not in node.keys() and not (is_last and may_be_added):  # noqa: SIM118
                 raise UserError(f"Unknown key {key}.{_nearest(cfg, key)}")
             parent, index = node, name  # type: ignore[assignment]
         else:
             what = "a plain value" if kind_of(node) else f"a live {type(node).__name__}"
             raise UserError(f"Cannot set {key}: {prefix} is {what}, with no keys of its own.")
-        node = None if last else parent[index]
+        node = None if is_last else parent[index]
     return parent, index
 
 
 def _nearest(cfg: DictConfig, key: str) -> str:
-    real = []
+    """Returns a sentence that suggests the valid key most like `key`."""
+    valid_keys = []
     for prefix, node in walk(cfg):
         if isinstance(node, DictConfig):
             names = {*map(str, node), *declared(node, prefix)} - {"_target_", "**"}
-            real += [f"{prefix}.{name}".lstrip(".") for name in sorted(names)]
-    misplaced = [other for other in real if other.rpartition(".")[2] == key.rpartition(".")[2]]
-    return suggestion(key, misplaced, 0) or suggestion(key, real, 0)
+            valid_keys += [f"{prefix}.{name}".lstrip(".") for name in sorted(names)]
+    misplaced = [
+        other for other in valid_keys if other.rpartition(".")[2] == key.rpartition(".")[2]
+    ]
+    return suggestion(key, misplaced, 0) or suggestion(key, valid_keys, 0)
 
 
 def _current(node: Any, name: Any) -> Any:
@@ -141,7 +205,7 @@ def _current(node: Any, name: Any) -> Any:
 
 
 def _expected_kinds(node: Any, key: str, name: Any) -> set[Any]:
-    """From the annotation; failing that, from the present value or the argument's default."""
+    """The types that a key takes: from its annotation, or else from its value or its default."""
     kinds = _KINDS.get(key) or kinds_of(declared(node, key.rpartition(".")[0]).get(name))
     if kinds - {_NULL}:
         return kinds
@@ -155,7 +219,7 @@ def _expected_kinds(node: Any, key: str, name: Any) -> set[Any]:
 
 
 def _parse(text: str, kinds: set[Any]) -> Any:
-    """Where text is expected it stays as typed, so that `2024_01` and `a,b=c` remain paths."""
+    """Parses a value. Expected text is kept as typed, so `2024_01` and `a,b=c` remain paths."""
     if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
         return text[1:-1]
     if text.lower() in _WORDS and (str not in kinds or type(_WORDS[text.lower()]) in kinds):
@@ -168,7 +232,7 @@ def _parse(text: str, kinds: set[Any]) -> Any:
         text = f"[{text[1:-1]}]"
     if text.startswith(("[", "{")):
         with contextlib.suppress(yaml.YAMLError):
-            spaced = _TIGHT_COLON.sub(lambda found: found[1] or ": ", text)
+            spaced = _TIGHT_COLON.sub(lambda match: match[1] or ": ", text)
             return _parse_items(yaml.load(spaced, yaml.BaseLoader))
     if re.fullmatch(r"[+-]?(\d[\d_]*\.?\d*|\.\d+)([eE][+-]?\d+)?", text):
         for number in (int, float):
@@ -184,7 +248,7 @@ def _name_or_position(text: str) -> str | int:
 
 
 def _parse_names(text: str) -> Any:
-    """One name or position, or a list of them. Within it, `no` and `"1"` are names."""
+    """Parses a column name or position, or a list of them. Here `no` and `"1"` are names."""
     if text[:1] + text[-1:] in ("[]", "()"):
         with contextlib.suppress(yaml.YAMLError):
             items = getattr(yaml.compose(f"[{text[1:-1]}]", yaml.BaseLoader), "value", [])

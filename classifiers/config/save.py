@@ -1,8 +1,9 @@
-"""A config as YAML, and the differences between two."""
+"""Writes a config as YAML, and compares two written configs."""
 
 import enum
 import os
 import re
+from collections import UserList
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,31 +12,37 @@ import yaml
 from detectron2.utils.registry import _convert_target_to_string
 from omegaconf import DictConfig, ListConfig, OmegaConf
 
-from classifiers.credentials import hide_credentials
+from classifiers.config.nodes import literal
+from classifiers.utils.credentials import hide_credentials
+from classifiers.utils.links import public_name
+from classifiers.utils.validation import parse_yaml
 
-FORMAT_VERSION = 2  # the highest that is read
+FORMAT_VERSION = 3  # This format is written. Earlier ones are read too.
 HEADER = "# classifiers config, format "
 LIVE_PREFIX = "<live "
-INPUTS_KEY = "inputs_digest"  # by which `fit` knows a run's images, labels and weights again
+INPUTS_KEY = "inputs_digest"  # `fit` stores a digest of the images, labels and weights here
 UNSET = "<unset>"
-SUGGESTED = "${oc.select:suggested."  # a value that `resolve` may suit to the network
+SUGGESTED = "${oc.select:suggested."  # starts a value that `resolve` chooses for the network
+CROPPING_KEYS = {  # the keys that are chosen from the training images, by suggestion name
+    "squash": "dataloader.squash",
+    "scale": "dataloader.train.dataset.transform.scale",
+    "flip": "dataloader.train.dataset.transform.flip",
+}
+_OPEN_CROPPING = re.compile(rf"{re.escape(SUGGESTED)}(?:{'|'.join(CROPPING_KEYS)}),([^}}]*)\}}")
 
 
 def dump_config(cfg: DictConfig) -> str:
-    """YAML that loads again if the config is fully lazy.
+    """Returns the config as YAML, which can be loaded again if the config is fully lazy.
 
-    A live object is only named. detectron2 serialises it, which takes minutes for a network.
+    A live object is only named. detectron2 would serialise it, which takes minutes for a
+    network.
     """
     values = _yaml_safe(OmegaConf.to_container(cfg, resolve=False))
-    keys = values.get("dataloader") if isinstance(values.get("dataloader"), dict) else {}
     starts = values.get("train") if isinstance(values.get("train"), dict) else {}
     if starts.get("trackers"):
         starts["trackers"] = _without_credentials(starts["trackers"])
     text = yaml.safe_dump(values, default_flow_style=False, allow_unicode=True, width=9999)
-    # What release 0.1 would ignore.
-    new = [keys.get("pad") is True, keys.get("intensity_range"), SUGGESTED in text]
-    new += [starts.get("fit_head"), starts.get("score_start"), starts.get("trackers")]
-    return f"{HEADER}{2 if any(new) else 1}\n{text}"
+    return f"{HEADER}{FORMAT_VERSION}\n{text}"
 
 
 def _without_credentials(value: Any) -> Any:
@@ -48,7 +55,11 @@ def _without_credentials(value: Any) -> Any:
 
 def _yaml_safe(value: Any, is_target: bool = False) -> Any:
     if isinstance(value, Mapping):
+        if isinstance(value.get("root"), str):  # a signed link holds a secret
+            value = {**value, "root": public_name(value["root"])}
         return {key: _yaml_safe(item, key == "_target_") for key, item in value.items()}
+    if isinstance(value, UserList):  # from `verbatim`
+        return _yaml_safe(literal(list(value)))
     if isinstance(value, list | tuple | ListConfig):
         return [_yaml_safe(item) for item in value]
     if isinstance(value, np.generic | os.PathLike):
@@ -67,7 +78,7 @@ def _yaml_safe(value: Any, is_target: bool = False) -> Any:
 
 
 def flatten(text: str) -> dict[str, Any]:
-    """The values of a dumped config, by dotted key."""
+    """Returns the values of a dumped config by dotted key, without resolving or building any."""
 
     def visit(value: Any, key: str) -> None:
         if isinstance(value, list) and any(isinstance(item, dict) for item in value):
@@ -79,7 +90,7 @@ def flatten(text: str) -> dict[str, Any]:
             flat[key] = value
 
     flat: dict[str, Any] = {}
-    visit(yaml.safe_load(text) or {}, "")
+    visit(parse_yaml(text, "the saved config"), "")
     return flat
 
 
@@ -90,8 +101,11 @@ def is_tracker_key(key: str) -> bool:
 def differences(before: str, after: str) -> dict[str, tuple[Any, Any]]:
     """The old and new value of each key that differs between two dumped configs.
 
-    Trackers only watch a run, so they make no difference.
+    Trackers only watch a run, so they make no difference. Nor does leaving the cropping open,
+    to a run from before that was possible: it goes on with the fallbacks.
     """
+    if not _OPEN_CROPPING.search(before):
+        after = _OPEN_CROPPING.sub(r"\1", after)
     old, new = flatten(before), flatten(after)
     pairs = {key: (old.get(key, UNSET), new.get(key, UNSET)) for key in sorted({*old, *new})}
     return {

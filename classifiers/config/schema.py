@@ -1,6 +1,7 @@
-"""Which keys a config may have, and of which types.
+"""Checks a config's keys and the types of their values.
 
-Under `train`, `TrainOptions` says. In a lazy call, its target's signature does.
+`TrainOptions` defines the keys under `train`. In a lazy call, the target's signature defines
+them.
 """
 
 import collections.abc
@@ -16,9 +17,9 @@ from omegaconf.errors import OmegaConfBaseException
 
 from classifiers.config.nodes import parameters_of, target_of, walk
 from classifiers.config.options import TrainOptions
-from classifiers.errors import UserError, require, suggestion
+from classifiers.utils.errors import UserError, require, suggestion
 
-_WORDS: dict[Any, str] = {
+_KIND_NAMES: dict[Any, str] = {
     bool: "true or false",
     int: "a whole number",
     float: "a number",
@@ -27,7 +28,7 @@ _WORDS: dict[Any, str] = {
     dict: "a group of keys",
     type(None): "null",
 }
-_BUILT = ("model", "dataloader.", "optimizer", "lr_multiplier", "train.hooks")
+_INSTANTIATED_KEYS = ("model", "dataloader.", "optimizer", "lr_multiplier", "train.hooks")
 
 
 def declared(node: Any, key: str) -> dict[str, Any]:
@@ -43,7 +44,7 @@ def declared(node: Any, key: str) -> dict[str, Any]:
 
 
 def kinds_of(annotation: Any) -> set[Any]:
-    """Those of `_WORDS` that an annotation allows. Empty if it says nothing about them."""
+    """The plain types that an annotation allows. It is empty if it names none of them."""
     origin = typing.get_origin(annotation) or annotation
     if origin in (typing.Union, types.UnionType):
         return set().union(*map(kinds_of, typing.get_args(annotation)))
@@ -53,11 +54,11 @@ def kinds_of(annotation: Any) -> set[Any]:
         return {dict}
     if origin is os.PathLike:
         return {str}
-    return {origin} if isinstance(origin, type) and origin in _WORDS else set()
+    return {origin} if isinstance(origin, type) and origin in _KIND_NAMES else set()
 
 
 def kind_of(value: Any) -> Any:
-    """One of `_WORDS`, or None for an object or a lazy call."""
+    """The plain type of a value, or None for an object or a lazy call."""
     if isinstance(value, collections.abc.Mapping):
         return None if "_target_" in value else dict
     kinds = [(bool, bool), (numbers.Integral, int), (numbers.Real, float), (str | os.PathLike, str)]
@@ -69,22 +70,24 @@ def check_kind(key: str, value: Any, kinds: set[Any]) -> None:
     kind = kind_of(value)
     if kind is None or kind in kinds or (kind is int and float in kinds) or kinds <= {type(None)}:
         return
-    wanted = " or ".join(word for option, word in _WORDS.items() if option in kinds)
+    wanted = " or ".join(word for option, word in _KIND_NAMES.items() if option in kinds)
     raise UserError(f"{key} must be {wanted}, not {'null' if value is None else repr(value)}.")
 
 
 def check_config(cfg: DictConfig) -> None:
-    """Checks `train`, the values in calls of ours, and the names in all calls that a run makes."""
+    """Checks types under `train` and in calls of this package, and argument names in all calls."""
     for key, node in walk(cfg):
         if not isinstance(node, DictConfig):
             continue
         target = target_of(node)
-        is_ours = not target or str(getattr(target, "__module__", "")).startswith("classifiers.")
-        if not (is_ours or key.startswith(_BUILT)):
+        is_built_in = not target or str(getattr(target, "__module__", "")).startswith(
+            "classifiers."
+        )
+        if not (is_built_in or key.startswith(_INSTANTIATED_KEYS)):
             continue
         annotations = declared(node, key)
         for name in map(str, node):
-            if name in annotations and is_ours:
+            if name in annotations and is_built_in:
                 _check_value(f"{key}.{name}", node, name, annotations[name])
             elif target and name not in (*annotations, "_target_"):
                 hint = suggestion(name, annotations)

@@ -1,11 +1,12 @@
-"""From disk to batch: sources, the sampler, decoding, transforms and loaders."""
+"""Everything from files to batches: datasets, splits, decoding, transforms and loaders."""
 
-from classifiers.data.adapters import PipelineLoader
-from classifiers.data.batch import Batch
+from classifiers.data.datasets.image_dataset import ImageDataset
+from classifiers.data.datasets.image_source import ImageSource
 from classifiers.data.images import Crop, read_image
-from classifiers.data.loader import EvalLoader, TrainLoader, build_data_loader
-from classifiers.data.sources import ImageDataset, ImageSource
-from classifiers.data.transforms import EvalTransform, TrainTransform, Transform
+from classifiers.data.loading.adapters import PipelineLoader
+from classifiers.data.loading.batch import Batch
+from classifiers.data.loading.loader import EvalLoader, TrainLoader, build_data_loader
+from classifiers.data.transforms.geometry import EvalTransform, TrainTransform, Transform
 
 __all__ = [
     "Batch",

@@ -1,6 +1,17 @@
-"""Using a checkpoint: predicting and exporting."""
+"""Uses a trained checkpoint: prediction, calibration and export."""
 
 from classifiers.deploy.predictor import Predictor
-from classifiers.deploy.results import Prediction, ThresholdedPrediction
+from classifiers.deploy.results import (
+    MultiOutputPrediction,
+    NumberPrediction,
+    Prediction,
+    ThresholdedPrediction,
+)
 
-__all__ = ["Prediction", "Predictor", "ThresholdedPrediction"]
+__all__ = [
+    "MultiOutputPrediction",
+    "NumberPrediction",
+    "Prediction",
+    "Predictor",
+    "ThresholdedPrediction",
+]

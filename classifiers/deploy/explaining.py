@@ -1,51 +1,55 @@
-"""`predict --explain`: a picture with its heatmap for each image."""
+"""Writes the heatmap images of `predict --explain`."""
 
 import itertools
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from classifiers.data.datasets.unlabelled import LooseImages
 from classifiers.data.images.budget import within_budget
-from classifiers.data.sources.files import LooseImages
 from classifiers.deploy.predictor import Predictor
-from classifiers.deploy.results import Prediction
-from classifiers.errors import require
-from classifiers.evaluation.heatmaps import explain, overlay
-from classifiers.files import atomic_write
+from classifiers.inference.heatmaps import explain, overlay
+from classifiers.utils.errors import require
+from classifiers.utils.files import Place, atomic_write
 
 _MAX_SIDE = 1024
 
 
 def heatmap_files(folder: Path, paths: Sequence[str], inputs: Iterable[str]) -> list[Path]:
-    """One for each of `paths`, in the tree that they have below the folder that holds them all."""
-    for given in inputs:
+    """Returns a heatmap's file name under `folder` for each image in `paths`.
+
+    The subfolders mirror those of the images, starting from their common parent folder.
+    """
+    for input_path in inputs:
         require(
-            not folder.resolve().is_relative_to(Path(given).expanduser().resolve()),
-            f"{folder} is within {given}, so its heatmaps would be taken for images. Give "
+            not folder.resolve().is_relative_to(Path(input_path).expanduser().resolve()),
+            f"{folder} is within {input_path}, so its heatmaps would be taken for images. Give "
             "--explain another folder.",
         )
     paths = [f"/{path.lstrip('/')}" for path in paths]  # some may be URLs
-    top, files, taken = os.path.commonpath(list(map(os.path.dirname, paths))), [], set()
+    common_parent, files, used_names = (
+        os.path.commonpath(list(map(os.path.dirname, paths))),
+        [],
+        set(),
+    )
     for path in paths:
-        stem = os.path.splitext(os.path.relpath(path, top))[0]
+        stem = os.path.splitext(os.path.relpath(path, common_parent))[0]
         names = (f"{stem}_heatmap{n if n > 1 else ''}.jpg" for n in itertools.count(1))
-        files.append(folder / (name := next(n for n in names if n.casefold() not in taken)))
-        taken.add(name.casefold())
+        files.append(folder / (name := next(n for n in names if n.casefold() not in used_names)))
+        used_names.add(name.casefold())
     return files
 
 
 def write_heatmap(
-    file: Path, predictor: Predictor, images: LooseImages, index: int, result: Prediction
+    file: Place, predictor: Predictor, images: LooseImages, index: int, target: int
 ) -> None:
-    """For the likeliest of the predicted classes, or of all if none is predicted."""
-    predicted = getattr(result, "labels", None) or result.classes
-    target = predictor.number_of(next(name for name in result.classes if name in predicted))
+    """Draws the heatmap of the logit `target` over the image, and saves it."""
 
     def draw(index: int) -> None:
         picture, transform = images.open(index), predictor.restored.transform
         heat = explain(predictor.model, picture, transform, target, _MAX_SIDE)
         with atomic_write(file) as stream:
             drawn = overlay(picture, heat, _MAX_SIDE)
-            drawn.save(stream, "JPEG", quality=90, comment="classifiers heatmap")
+            drawn.save(stream, "JPEG", quality=90)
 
     within_budget(draw, index)

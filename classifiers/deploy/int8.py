@@ -1,4 +1,4 @@
-"""ONNX with 8-bit weights and activations, scored beside the original before it is written."""
+"""Exports an int8 ONNX model, after comparing its score with that of the float32 model."""
 
 import json
 import math
@@ -8,19 +8,20 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from classifiers.data import Batch, ImageDataset, build_data_loader
-from classifiers.data.sampler import scramble
-from classifiers.deploy.export import Runner, convert, onnx_packages, onnx_runner, predicted, quiet
+from classifiers.data.loading.sampler import scramble
+from classifiers.deploy.decoding import ClassDecoder, Decoder, decoder_for
+from classifiers.deploy.export import Runner, convert, onnx_packages, onnx_runner, quiet
+from classifiers.deploy.gain import truth_of
 from classifiers.deploy.restore import Restored
-from classifiers.errors import require
-from classifiers.evaluation.passes import readable_batches
-from classifiers.files import atomic_write, explain_write_errors
-from classifiers.modeling.tasks import task_named
+from classifiers.inference.loop import readable_batches, run_batches
+from classifiers.utils.errors import require
+from classifiers.utils.files import atomic_write, explain_write_errors
 
 CALIBRATION_IMAGES, SCORED_IMAGES = 256, 2000  # at most
 _BATCH_SIZE, _TIMED_RUNS = 8, 15
@@ -30,32 +31,69 @@ _AFTER_CONVOLUTIONS = ("Add", "Clip", "Concat", "MaxPool", "Relu")
 
 @dataclass(frozen=True)
 class Measured:
-    """`score` is from 0 to 1, and `seconds` is for one image."""
+    """One model's size in bytes, its time in seconds for one image, and its score from 0 to 1."""
 
     size: int
     seconds: float
     score: float
 
 
+class Comparison(NamedTuple):
+    """One score of both models.
+
+    Attributes:
+        metric: the name of the score, after the name of its output if there are several.
+        num_images: the number of images whose label is known.
+        num_changed: how many of them got another class from the int8 model. None for a number.
+    """
+
+    metric: str
+    original: float
+    int8: float
+    num_images: int
+    num_changed: int | None = None
+
+    @property
+    def loss(self) -> float:
+        """The drop in score, in percentage points."""
+        return round(100 * (self.original - self.int8), 6)
+
+    def row(self) -> tuple[str, ...]:
+        remark = f" on {self.num_images:,} images"
+        if self.num_changed is not None:
+            remark = f"; {self.num_changed:,} of {self.num_images:,} predictions changed"
+        change = f"{0 - self.loss:+.2f} points{remark}"
+        return self.metric, f"{self.original:.2%}", f"{self.int8:.2%}", change
+
+
 @dataclass(frozen=True)
 class Int8Report:
-    """`num_changed` of the `num_images` that were scored have another prediction in int8."""
+    """Compares the int8 model with the float32 original.
+
+    Attributes:
+        metric: the name of the score. Of several scores, it is the one that drops most.
+        num_images: the number of images that were scored.
+        num_changed: how many of them got another class from the int8 model. None for a number.
+        num_threads: the number of CPU threads used for timing.
+        comparisons: every score.
+    """
 
     original: Measured
     int8: Measured
     metric: str
     num_images: int
-    num_changed: int
+    num_changed: int | None
     num_threads: int
+    comparisons: Sequence[Comparison]
 
     @property
     def loss(self) -> float:
-        """In percentage points."""
+        """The drop in score, in percentage points."""
         return round(100 * (self.original.score - self.int8.score), 6)
 
     def __str__(self) -> str:
         before, after = self.original, self.int8
-        rows = [
+        rows: list[tuple[str, ...]] = [
             ("", "float32", "int8", ""),
             (
                 "size",
@@ -68,20 +106,23 @@ class Int8Report:
                 f"{before.seconds / after.seconds:.1f} times the speed, on this CPU with "
                 f"{self.num_threads} thread{'s' * (self.num_threads > 1)}",
             ),
-            (
-                self.metric,
-                *(f"{model.score:.2%}" for model in (before, after)),
-                f"{0 - self.loss:+.2f} points; {self.num_changed:,} of {self.num_images:,} "
-                "predictions changed",
-            ),
+            *(comparison.row() for comparison in self.comparisons),
         ]
-        return "\n".join("{:9}{:>11}{:>11}   {}".format(*row).rstrip() for row in rows)
+        width = max(len(row[0]) for row in rows) + 1
+        return "\n".join(f"{a:{width}}{b:>11}{c:>11}   {d}".rstrip() for a, b, c, d in rows)
 
 
 def export_int8(
     restored: Restored, path: Path, train: ImageDataset, val: ImageDataset, max_loss: float
 ) -> tuple[float, Int8Report]:
-    """Returns what `export` does, for the float32 model, and how the two compare."""
+    """Quantises on `train`, scores on `val`, and writes the int8 model.
+
+    Returns:
+        The largest error in the float32 export's logits, and the comparison of the two models.
+
+    Raises:
+        UserError: if a score drops by more than `max_loss` percentage points.
+    """
     original, error = convert(restored, path)
     quantized = _quantize(original, _batches(train, CALIBRATION_IMAGES, "calibrating"))
     report = _compare(restored, (original, quantized), _batches(val, SCORED_IMAGES, "scoring"))
@@ -97,12 +138,13 @@ def export_int8(
 
 
 def _batches(dataset: ImageDataset, limit: int, title: str) -> Iterator[Batch]:
-    """The readable images of a random sample, which is the same every time."""
+    """Yields the readable images of a fixed random sample of at most `limit` images."""
     chosen, count = scramble(0, np.arange(len(dataset))).argsort()[:limit], 0
     loader = build_data_loader(dataset, _BATCH_SIZE, training=False)
     for batch in readable_batches(loader, chosen, title):
         count += 1
         yield batch
+    loader.require_readable(loader.failed, len(chosen))
     require(count, f"None of these can be read: {dataset}. `classifiers check` says why.")
 
 
@@ -130,7 +172,7 @@ def _quantize(original: bytes, batches: Iterator[Batch]) -> bytes:
                 reduce_range=True,  # x86 without VNNI adds pairs of products in 16 bits
                 activation_type=quantization.QuantType.QUInt8,
                 extra_options={
-                    "CalibMovingAverage": True,  # or one odd image would widen every range
+                    "CalibMovingAverage": True,  # otherwise one outlier would widen every range
                     # The logits keep their precision, and are never clipped.
                     "OpTypesToExcludeOutputQuantization": list(_PRODUCTS),
                 },
@@ -141,44 +183,82 @@ def _quantize(original: bytes, batches: Iterator[Batch]) -> bytes:
 
 
 def _nodes_to_quantize(graph: Any) -> list[str]:
-    """The layers with weights, and what lies between convolutions. A transformer's attention,
-    norms and residual stream have outliers that 8 bits do not hold."""
+    """Returns the nodes that have weights, and the nodes between convolutions.
+
+    A transformer's attention, normalisation and residual stream stay in float, because their
+    outliers do not fit in 8 bits.
+    """
     constants = {tensor.name for tensor in graph.initializer}
     names: list[str] = []
     in_8_bits: set[str] = set()
     for node in graph.node:
         has_weights = len(node.input) > 1 and node.input[1] in constants
-        follows = in_8_bits.issuperset(node.input[:1] if node.op_type == "Clip" else node.input)
+        has_int8_inputs = in_8_bits.issuperset(
+            node.input[:1] if node.op_type == "Clip" else node.input
+        )
         if node.op_type in _PRODUCTS and has_weights:
             names.append(node.name)
-        elif node.op_type == "Conv" or (node.op_type in _AFTER_CONVOLUTIONS and follows):
+        elif node.op_type == "Conv" or (node.op_type in _AFTER_CONVOLUTIONS and has_int8_inputs):
             names.append(node.name)
             in_8_bits.update(node.output)
     return names
 
 
 def _compare(restored: Restored, files: Sequence[bytes], batches: Iterator[Batch]) -> Int8Report:
-    task, runners = task_named(restored.card.task), list(map(onnx_runner, files))
-    right, possible = torch.zeros(2, 2, dtype=torch.int64)
-    num_images = num_changed = 0
-    for images, labels in batches:
-        logits = [run(images)[0] for run in runners]
-        masks = torch.stack([predicted(restored, each) for each in logits])
-        truth = task.soft(task.targets(labels, logits[0]), logits[0]).bool()
-        if task.is_exclusive:
-            right += (masks == truth).all(2).sum(1)
-            possible += len(truth)
-        else:
-            right += 2 * (masks & truth).sum((1, 2))
-            possible += masks.sum((1, 2)) + truth.sum()
-        num_images += len(truth)
-        num_changed += int((masks[0] != masks[1]).any(1).sum())
-    # In turns, so that a busy machine slows both alike.
+    decoder, runners = decoder_for(restored.card), list(map(onnx_runner, files))
+
+    def forward(batch: Batch) -> list[torch.Tensor]:
+        return [run(batch[0])[0] for run in runners]
+
+    parts = []
+    for batch, scores in run_batches(forward, batches):
+        images, labels = batch
+        parts.append((labels, *scores))
+    labels, *scores = map(torch.cat, zip(*parts))
+    comparisons = [row for output in decoder.outputs for row in _score(output, labels, scores)]
+    worst = max(comparisons, key=lambda comparison: comparison.loss)
+    # Alternate between the models, so that a busy machine slows both equally.
     rounds = [[_seconds(run, images[:1]) for run in runners] for _ in range(_TIMED_RUNS)]
-    scores = (right.double() / possible.clamp(min=1)).tolist()
-    original, int8 = map(Measured, map(len, files), map(statistics.median, zip(*rounds)), scores)
-    metric = "accuracy" if task.is_exclusive else "micro F1"
-    return Int8Report(original, int8, metric, num_images, num_changed, torch.get_num_threads())
+    seconds = map(statistics.median, zip(*rounds))
+    original, int8 = map(Measured, map(len, files), seconds, (worst.original, worst.int8))
+    counts = worst.num_images, worst.num_changed, torch.get_num_threads()
+    return Int8Report(original, int8, worst.metric, *counts, comparisons)
+
+
+def _score(
+    output: Decoder, labels: torch.Tensor, scores: Sequence[torch.Tensor]
+) -> Iterator[Comparison]:
+    """Scores one output of both models, on the images whose label for it is known."""
+    part = output.part
+    labels = part.labels_in(labels)
+    is_known = ~labels.reshape(len(labels), -1).isnan().all(1)
+    labels, count = labels[is_known], int(is_known.sum())
+    original, int8 = (each[is_known, part.logits] for each in scores)
+    prefix = "" if part.column is None else f"{part.name}: "
+    if isinstance(output, ClassDecoder):
+        require(count, _cannot_score(part.name))
+        truth = truth_of(output.task, labels, original)
+        masks = [output.decisions(each) for each in (original, int8)]
+        before, after = (output.task.score_decisions(m & ~truth.isnan(), truth == 1) for m in masks)
+        num_changed = int((masks[0] != masks[1]).any(1).sum())
+        yield Comparison(prefix + output.task.decision_metric, before, after, count, num_changed)
+        return
+    require(len(labels.unique()) > 1, _cannot_score(part.name))
+    errors = torch.stack([(each.flatten() - labels.flatten()).abs() for each in (original, int8)])
+    before, after = (
+        1 - errors.double().square().mean(1) / labels.double().var(correction=0)
+    ).tolist()
+    yield Comparison(f"{prefix}R²", before, after, count)
+    if (margin := output.calibration.margin) is not None:
+        before, after = (errors <= margin).double().mean(1).tolist()
+        yield Comparison(f"{prefix}interval coverage", before, after, count)
+
+
+def _cannot_score(name: str) -> str:
+    return (
+        f"The int8 model cannot be scored, since the validation images have no labels for {name}, "
+        "or only one value. Give --int8 (int8= in Python) a dataset that has more."
+    )
 
 
 def _seconds(run: Runner, images: torch.Tensor) -> float:

@@ -1,53 +1,71 @@
 """A labelled dataset as a restored model sees it, read and divided as in its run."""
 
-import logging
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 from detectron2.config import LazyCall
 from omegaconf import DictConfig
 
 from classifiers.checkpoint import DatasetRecord
-from classifiers.checkpoint.card import SINGLE_LABEL
 from classifiers.config import build
+from classifiers.config.nodes import fill
 from classifiers.data import ImageDataset, build_data_loader, splits
-from classifiers.data.bare_keys import parse_keys
-from classifiers.data.sources.opening import scanning_once
+from classifiers.data.command_line_keys import parse_scoring_keys
+from classifiers.data.datasets.opening import DatasetOpener
+from classifiers.data.datasets.partition import DEFAULT_HOLDOUT
+from classifiers.data.datasets.selection import select_images
+from classifiers.data.datasets.training_images import SCORE_KEY, History
 from classifiers.deploy.restore import Restored
-from classifiers.errors import require
-
-logger = logging.getLogger(__name__)
+from classifiers.tasks import task_named, task_type
 
 
 def open_labelled(
-    restored: Restored, root: str, keys: Mapping[str, Any], split: str | None
+    restored: Restored,
+    root: str,
+    keys: Mapping[str, Any],
+    split: str | None,
+    opener: DatasetOpener | None = None,
 ) -> tuple[splits.Split, DictConfig]:
     """With evaluation's preprocessing; and its dataset's config. A `split` of None is the one that
-    evaluation would take."""
+    evaluation would take. Images that the model was trained on are left out."""
     record = restored.run.dataset if restored.run else DatasetRecord()
-    stated = {"intensity_range": restored.intensity_range, **parse_keys(keys), "root": root}
-    stated = {k: v.replace("${", r"\${") if isinstance(v, str) else v for k, v in stated.items()}
-    dataset = LazyCall(ImageDataset)(split=split, transform=restored.transform, **stated)
-    loader = LazyCall(build_data_loader)(dataset=dataset, training=False)
-    splits.follow_training(loader, None, record)
-    val = splits.open_validation(loader, None, restored.classes, record)
-    require(
-        restored.card.task != SINGLE_LABEL or val.dataset.task == SINGLE_LABEL,
-        "The data has several labels an image, but the model is for one. Give other data, or "
-        "read it with multi_label=false.",
+    stated = {"intensity_range": restored.intensity_range, **parse_scoring_keys(keys), "root": root}
+    datasets = restored.training_data
+    history = History(
+        datasets,
+        unrecorded_classes=() if datasets else restored.classes,
+        is_allowed=bool(stated.pop(SCORE_KEY, False)),
+        key=SCORE_KEY,
+        advice="Give a dataset that it never saw, such as the one that its run was validated on",
     )
-    if val.trained_on is not None and (count := val.trained_on.sum()):
-        logger.warning(
-            f"{count:,} of the {val.size:,} images are training images. The model does too well on "
-            "them, which biases what is fitted or scored here. Give images that it never saw."
-        )
+    dataset = LazyCall(ImageDataset)(
+        split=split, transform=restored.transform, opener=opener or DatasetOpener()
+    )
+    fill(dataset, **stated)
+    loader = LazyCall(build_data_loader)(dataset=dataset, training=False)
+    targets = restored.card.targets
+    splits.follow_training(loader, None, record, targets)
+    val = splits.open_validation(loader, None, restored.classes, record, history, targets)
+    keys_to_try = "label_column and number_column" if targets else "multi_label=false"
+    advice = f"Give other data, or read it with {keys_to_try}."
+    task = task_named(restored.card.task, targets)
+    task.check_dataset_task(task_type(val.dataset.task), advice)
     return val, loader.dataset
 
 
-@scanning_once()
 def open_splits(
     restored: Restored, root: str, keys: Mapping[str, Any]
 ) -> tuple[ImageDataset, ImageDataset]:
-    """The training and the validation images of `root`."""
-    val, config = open_labelled(restored, root, keys, "val")
-    return build(config, split="train", classes=None), val.dataset
+    """The images of `root` to quantise on, and others to score on, which the model never saw."""
+    val, config = open_labelled(restored, root, keys, None)
+    if val.dataset.split == "all" and val.num_left_out:
+        val.log("Scoring")
+        whole = build(config)
+        return select_images(whole, ~np.isin(whole.rows, val.dataset.rows)), val.dataset
+    if val.dataset.split == "all":  # the model saw none of them, or they are asked for
+        val, config = open_labelled(
+            restored, root, {"holdout": DEFAULT_HOLDOUT, **keys}, "val", config.opener
+        )
+    val.log("Scoring")
+    return build(config, split="train", classes=None, targets=None), val.dataset

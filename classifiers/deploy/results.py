@@ -1,22 +1,22 @@
-"""What a `Predictor` says of an image, and that as a table, CSV or JSON."""
+"""The results of a `Predictor`."""
 
-import itertools
-import json
-import os
-import textwrap
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import IO, Any
+from typing import Any
 
 from classifiers.checkpoint.card import LABEL_SEPARATOR
-from classifiers.files import write_csv
 
 
 @dataclass
 class Prediction:
-    """The likeliest classes of one image, best first; or none, and an `error`.
+    """The result for one image.
 
-    `unknown` says whether the image is unlike the training images, if that was asked.
+    Attributes:
+        path: the image's path, or a description of an image that was passed in memory.
+        classes: the most probable classes, best first. It is empty if the image is unreadable.
+        probabilities: the probability of each of `classes`.
+        error: why the image could not be read, or None.
+        unknown: whether the image is unlike the training images. It is None unless the predictor
+            was created with `reject_unknown=True`.
     """
 
     path: str
@@ -26,21 +26,28 @@ class Prediction:
     unknown: bool | None = None
 
     @property
-    def prediction(self) -> str | None:
+    def prediction(self) -> Any:
+        """The most probable class, or None if the image is unreadable."""
         return self.classes[0] if self.classes else None
 
     @property
     def confidence(self) -> float | None:
+        """The probability of `prediction`, or None if the image is unreadable."""
         return self.probabilities[0] if self.probabilities else None
 
 
 @dataclass
 class ThresholdedPrediction(Prediction):
-    """For several labels an image, or calibrated thresholds. `labels` are the predicted classes,
-    which may be none, and need not be the likeliest. All are among `classes`."""
+    """The result for one image from a multi-label model or one with calibrated thresholds.
+
+    Attributes:
+        labels: the predicted classes. There may be none, and they need not be the most probable
+            ones. All of them also appear in `classes`.
+        least_confidence: the confidence of the least certain decision for this image.
+    """
 
     labels: list[str] = field(default_factory=list)
-    least_confidence: float | None = None  # among the answers that were given
+    least_confidence: float | None = None
 
     @property
     def prediction(self) -> str:
@@ -51,54 +58,36 @@ class ThresholdedPrediction(Prediction):
         return self.least_confidence
 
 
-@dataclass(frozen=True)
-class Writer:
-    """Its methods take results of which at least one is readable, and `csv` and `json` keep none.
+@dataclass
+class NumberPrediction(Prediction):
+    """The result for one image from a model that predicts a number. It has no `classes`.
 
     Attributes:
-        every_class: in CSV, these get a column each for their probability.
+        value: the number, in the units of the training labels. It is None if the image is
+            unreadable.
+        interval: the low and the high end of the prediction interval, if the model is calibrated.
     """
 
-    file: IO[str]
-    weights: str
-    top_k: int
-    every_class: Sequence[str] = ()
+    value: float | None = None
+    interval: tuple[float, float] | None = None
 
-    def table(self, results: Iterable[Prediction]) -> None:
-        good = [result for result in results if result.classes]
-        paths = [min(result.path, os.path.relpath(result.path), key=len) for result in good]
-        width = max(map(len, paths))
-        for path, result in zip(paths, good):
-            guesses = (f"{name} {p:.1%}" for name, p in zip(result.classes, result.probabilities))
-            labels = f"[{result.prediction}]  " if hasattr(result, "labels") else ""
-            unknown = "UNKNOWN  " if result.unknown else ""
-            print(f"{path:{width}}  {unknown}{labels}{', '.join(guesses)}", file=self.file)
+    @property
+    def prediction(self) -> float | None:
+        return self.value
 
-    def csv(self, results: Iterable[Prediction]) -> None:
-        good = (result for result in results if result.classes)
-        first = next(good)
-        # Without thresholds, the likeliest class is the prediction itself.
-        start = 0 if hasattr(first, "labels") and self.top_k > 1 else 1
-        ranks = range(start, min(self.top_k, len(first.classes)))
-        suffixes = ["", *(f"_{rank + 1}" for rank in ranks)]
-        header = ["path", *(key + end for end in suffixes for key in ("prediction", "confidence"))]
-        header += [] if first.unknown is None else ["unknown"]
-        header += [f"probability_{name}" for name in self.every_class]
 
-        def row(result: Prediction) -> list[str | None]:
-            pairs = [(result.prediction, result.confidence)]
-            pairs += [(result.classes[rank], result.probabilities[rank]) for rank in ranks]
-            cells = [result.path, *(cell for name, p in pairs for cell in (name, f"{p:.6f}"))]
-            cells += [] if result.unknown is None else [str(result.unknown).lower()]
-            by_name = dict(zip(result.classes, result.probabilities))
-            return cells + [f"{by_name[name]:.6f}" for name in self.every_class]
+@dataclass
+class MultiOutputPrediction(Prediction):
+    """The result for one image from a model with several outputs. It has no `classes` of its own.
 
-        write_csv(self.file, header, map(row, itertools.chain([first], good)))
+    Attributes:
+        outputs: each column's result, by its name. A 0/1 column has the classes `0` and `1`. It is
+            empty if the image is unreadable.
+    """
 
-    def json(self, results: Iterable[Prediction]) -> None:
-        for number, result in enumerate(results):
-            row: dict[str, Any] = {"prediction": result.prediction, "confidence": result.confidence}
-            row |= {k: v for k, v in vars(result).items() if k != "unknown" or v is not None}
-            text = textwrap.indent(json.dumps(row | {"weights": self.weights}, indent=1), " ")
-            self.file.write(("," if number else "[") + "\n" + text)
-        self.file.write("\n]\n")
+    outputs: dict[str, Prediction] = field(default_factory=dict)
+
+    @property
+    def prediction(self) -> dict[str, Any] | None:
+        """Each column's class or value, or None if the image is unreadable."""
+        return {name: result.prediction for name, result in self.outputs.items()} or None

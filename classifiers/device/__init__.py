@@ -1,4 +1,4 @@
-"""Where a run computes. The only package that names a vendor."""
+"""Devices, precision and process groups. This is the only package with vendor-specific code."""
 
 from classifiers.device.buffers import BufferPool
 from classifiers.device.host import cores_per_process, default_workers

@@ -1,4 +1,4 @@
-"""The GPUs on the machine's PCI bus, against those that PyTorch finds."""
+"""Finds GPUs that are on the PCI bus but that PyTorch cannot use, and explains why."""
 
 import contextlib
 import os
@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 
 from classifiers.device import runtime
+from classifiers.utils.errors import UserError
 
 _PCI = Path("/sys/bus/pci/devices")
 _DEV = Path("/dev")
@@ -19,12 +20,12 @@ _GPU_CLASSES = (0x03, 0x12)  # display controllers, and processing accelerators 
 class _Vendor:
     name: str
     pci_id: int
-    build: str  # of PyTorch, and the heading of its route in docs/devices.md
+    build: str  # the PyTorch build that it needs, which is also a heading in docs/devices.md
     kind: str
     driver_file: str  # a pattern in /dev
     masks: tuple[str, ...]  # the variables that hide its devices
     cards: Container[int]  # PCI device ids of the generations that PyTorch has builds for
-    integrated: Container[int] = ()  # likewise
+    integrated: Container[int] = ()  # the same for integrated graphics
 
 
 _VENDORS = (
@@ -48,9 +49,10 @@ _VENDORS = (
 
 
 def unusable_hardware() -> list[str]:
-    """The problem and its fix, for each vendor whose GPUs are here but of no use to this PyTorch.
+    """Returns the problem and its fix for each vendor whose GPUs this PyTorch cannot use.
 
-    Integrated graphics count only where no other GPU works. Empty on systems other than Linux.
+    Integrated graphics are reported only if no other GPU works. On systems other than Linux, the
+    list is empty.
     """
     present, build = _pci_gpus(), _torch_build()
     working = [v for v in _VENDORS if v.build == build and runtime.count_devices(v.kind)]
@@ -66,14 +68,23 @@ def unusable_hardware() -> list[str]:
     return messages
 
 
+def require_no_unusable_hardware() -> None:
+    """Stops a job that asked for several GPUs, and would get CPUs beside GPUs that do not work."""
+    if problems := unusable_hardware():
+        raise UserError(
+            f"{' '.join(problems)} To train with several processes on the CPU, which is far "
+            "slower, set train.device=cpu."
+        )
+
+
 def _pci_gpus() -> list[tuple[int, int]]:
-    """The vendor's and the model's id of each. The bus lists them with or without a driver."""
-    found = []
+    """Returns each GPU's vendor id and model id. The bus lists a GPU even without a driver."""
+    gpus = []
     for folder in _PCI.glob("*"):
         with contextlib.suppress(OSError, ValueError):
             if _read_id(folder / "class") >> 16 in _GPU_CLASSES:
-                found.append((_read_id(folder / "vendor"), _read_id(folder / "device")))
-    return found
+                gpus.append((_read_id(folder / "vendor"), _read_id(folder / "device")))
+    return gpus
 
 
 def _read_id(file: Path) -> int:
@@ -86,15 +97,15 @@ def _torch_build() -> str:
 
 
 def _cause_and_fix(vendor: _Vendor, build: str) -> str:
-    route = f'as "{vendor.build}" in docs/devices.md says'
+    see_docs = f'as "{vendor.build}" in docs/devices.md says'
     files = list(_DEV.glob(vendor.driver_file))
     no_driver = (
         f"The driver's /dev/{vendor.driver_file} is missing: install the {vendor.name} driver, or "
         "give this container or job access to the GPUs."
     )
     if build != vendor.build:
-        wrong = f"It is built for {build}: install the {vendor.build} build, {route}."
-        return wrong if files else f"{wrong} {no_driver}"
+        wrong_build = f"It is built for {build}: install the {vendor.build} build, {see_docs}."
+        return wrong_build if files else f"{wrong_build} {no_driver}"
     if not files:
         return no_driver
     if not any(os.access(file, os.R_OK | os.W_OK) for file in files):
@@ -102,7 +113,7 @@ def _cause_and_fix(vendor: _Vendor, build: str) -> str:
     for name in vendor.masks:
         if name in os.environ:
             return f"{name}={os.environ[name]!r} may be the cause: correct it, or unset it."
-    return f"The driver may be too old for this build: update it, or install another, {route}."
+    return f"The driver may be too old for this build: update it, or install another, {see_docs}."
 
 
 if __name__ == "__main__":  # the end of `make setup`

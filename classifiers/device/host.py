@@ -1,4 +1,4 @@
-"""How much of the host's CPU this process may use."""
+"""Counts the CPU cores that this process may use, and controls its use of huge pages."""
 
 import contextlib
 import ctypes
@@ -12,7 +12,7 @@ _PR_SET_THP_DISABLE = 41
 
 
 def usable_cores() -> int:
-    """The cores left by the affinity mask (taskset, SLURM) and the cgroup quota (containers)."""
+    """Counts the cores allowed by the affinity mask (taskset, SLURM) and by the cgroup quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
         with contextlib.suppress(OSError, ValueError):
@@ -25,9 +25,13 @@ def usable_cores() -> int:
 
 @contextlib.contextmanager
 def without_huge_pages() -> Iterator[None]:
-    """As in a program that has not asked for them. For a benchmark's peers."""
+    """Turns off transparent huge pages, as in a program that has not asked for them.
+
+    Benchmarks use this so that other libraries run as they would in their own programs.
+    """
     mode = Path("/sys/kernel/mm/transparent_hugepage/enabled")
-    if not (mode.exists() and "[madvise]" in mode.read_text()):  # then asking changes nothing
+    # Only in madvise mode does it matter whether a program asks for huge pages.
+    if not (mode.exists() and "[madvise]" in mode.read_text()):
         yield
         return
     prctl = ctypes.CDLL(None).prctl

@@ -1,4 +1,7 @@
-"""Intel Extension for PyTorch."""
+"""Optional support for Intel Extension for PyTorch (IPEX).
+
+IPEX is archived and has known security issues. An XPU needs only PyTorch.
+"""
 
 import importlib.metadata
 from typing import Any
@@ -8,21 +11,24 @@ from torch import nn
 
 from classifiers.device.precision import Precision
 from classifiers.device.runtime import Device
-from classifiers.errors import UserError, install_hint, require
+from classifiers.utils.errors import UserError, install_hint, require
 
-_TORCH = "2.8"  # of the last release of IPEX, which imports beside no other
-_XPU_BUILD = "2.8.10"  # the CPU's build is 2.8.0, under the same name
+_TORCH = "2.8"  # the only PyTorch version that the last release of IPEX works with
+_XPU_BUILD = "2.8.10"  # the build for CPUs has the same package name, and the version 2.8.0
 
 
 def _is_usable(device: Device) -> bool:
-    found = importlib.metadata.distributions(name="intel_extension_for_pytorch")
-    wanted = _XPU_BUILD if device.kind == "xpu" else ""
-    installed = any(package.version.startswith(wanted) for package in found)
+    packages = importlib.metadata.distributions(name="intel_extension_for_pytorch")
+    version_prefix = _XPU_BUILD if device.kind == "xpu" else ""
+    installed = any(package.version.startswith(version_prefix) for package in packages)
     return installed and torch.__version__.startswith(f"{_TORCH}.")
 
 
 def wants_ipex(setting: bool | None, device: Device) -> bool:
-    """None means: on an XPU, where its build for XPUs is installed."""
+    """Decides whether to use IPEX, or raises `UserError` if it is asked for but unusable.
+
+    With `setting=None`, it is used only on an XPU, and only if its XPU build is installed.
+    """
     if not setting:
         return setting is None and device.kind == "xpu" and _is_usable(device)
     require(device.kind in ("cpu", "xpu"), f"train.ipex needs a CPU or an XPU, not {device.kind}.")
@@ -43,7 +49,7 @@ def wants_ipex(setting: bool | None, device: Device) -> bool:
 def _optimize(model: nn.Module, precision: Precision, **arguments: Any) -> Any:
     try:
         import intel_extension_for_pytorch as ipex
-    except Exception as error:  # beside the wrong torch, it is not even an ImportError
+    except Exception as error:  # with the wrong torch, it raises other errors than ImportError
         raise UserError(f"IPEX is installed but does not import: {error}") from error
     if precision.device.kind == "cpu" and precision.dtype != torch.float32:
         is_bf16 = precision.dtype == torch.bfloat16
@@ -54,7 +60,11 @@ def _optimize(model: nn.Module, precision: Precision, **arguments: Any) -> Any:
 def optimize_for_training(
     model: nn.Module, optimizer: torch.optim.Optimizer, precision: Precision
 ) -> tuple[nn.Module, torch.optim.Optimizer]:
-    """Call it after loading any weights, which would otherwise turn to NaN, and before DDP."""
+    """Applies IPEX's optimisations to the model and the optimizer.
+
+    Call this before wrapping the model in DDP, and after loading any weights: weights that are
+    loaded later turn into NaN.
+    """
     require(precision.dtype != torch.float16, "IPEX trains in fp32 or bfloat16, not in float16.")
     return _optimize(model.train(), precision, optimizer=optimizer)
 

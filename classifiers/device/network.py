@@ -1,4 +1,4 @@
-"""The network interface over which gloo connects the ranks. Jobs on GPUs need gloo too."""
+"""Chooses the network interface over which gloo connects the ranks. GPU jobs use gloo too."""
 
 import contextlib
 import fcntl
@@ -15,10 +15,11 @@ _LOOPBACK = "127.0.0.1"
 
 
 def choose_interface(store: dist.Store, url: str, rank: int, world_size: int) -> None:
-    """Sets GLOO_SOCKET_IFNAME, if it is unset, by the route to machine 0. All ranks must call it.
+    """Sets GLOO_SOCKET_IFNAME, if it is unset, to the interface that reaches machine 0.
 
-    Left alone, gloo offers its peers the address of the host's name: 127.0.1.1 on stock Ubuntu.
-    For the same reason machine 0 may reach itself by loopback, and then takes its route to a peer.
+    Every rank must call this. By default, gloo gives its peers the address that the host name
+    resolves to, which on stock Ubuntu is the unreachable 127.0.1.1. For the same reason, machine 0
+    may reach itself through loopback. It then uses the interface that reaches another machine.
     """
     host = os.environ.get("MASTER_ADDR") if url.startswith("env:") else urlsplit(url).hostname
     address = _address_towards(host or "")
@@ -31,7 +32,7 @@ def choose_interface(store: dist.Store, url: str, rank: int, world_size: int) ->
 
 
 def _address_towards(host: str) -> str:
-    """Ours, on the route to `host`. Empty if there is no such route in IPv4."""
+    """Returns this machine's address on the route to `host`, or "" if there is no IPv4 route."""
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe, contextlib.suppress(OSError):
         if host:
             probe.connect((host, 1))  # sends nothing
@@ -40,7 +41,7 @@ def _address_towards(host: str) -> str:
 
 
 def _interfaces() -> dict[str, str]:
-    """Each interface's name by its first IPv4 address, which is the one that gloo would take."""
+    """Maps each interface's first IPv4 address, which is the one that gloo uses, to its name."""
     names = {}
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
         for _, name in socket.if_nameindex() if sys.platform == "linux" else ():

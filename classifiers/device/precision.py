@@ -1,4 +1,4 @@
-"""Mixed precision: whether, in which type, and with loss scaling or without."""
+"""Chooses whether to use mixed precision, in which type, and whether to scale the loss."""
 
 import contextlib
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from classifiers.device.runtime import Device
-from classifiers.errors import require
+from classifiers.utils.errors import require
 
 _DTYPES = {
     "bfloat16": torch.bfloat16,
@@ -20,6 +20,8 @@ _FUSABLE = (torch.optim.SGD, torch.optim.Adam, torch.optim.AdamW)
 
 @dataclass(frozen=True)
 class Precision:
+    """The floating-point type that a device computes in. float32 means no mixed precision."""
+
     device: Device
     dtype: torch.dtype = torch.float32
 
@@ -32,11 +34,14 @@ class Precision:
         return torch.autocast(self.device.kind, self.dtype)
 
     def scaler(self) -> torch.amp.GradScaler:
-        """Does nothing unless the type is fp16, whose gradients underflow."""
+        """Returns a gradient scaler, enabled only for float16, whose gradients can underflow."""
         return torch.amp.GradScaler(self.device.kind, enabled=self.dtype == torch.float16)
 
     def optimizer_options(self, target: Any, given: Any) -> dict[str, bool]:
-        """`fused=True` on a GPU, where the optimizer has it and the recipe left the choice open."""
+        """Returns `fused=True` on a GPU, if the optimizer supports it and the recipe allows it.
+
+        `target` is the optimizer's class, and `given` holds the options that the recipe sets.
+        """
         if not self.device.is_gpu or target not in _FUSABLE:
             return {}
         if not self.device.has_fp64:  # the XPU's fused kernels take their settings as doubles
@@ -45,9 +50,10 @@ class Precision:
                 "A fused optimizer needs fp64, which this XPU lacks. Set optimizer.fused=false.",
             )
             return {}
-        chosen = any(given.get(key) is not None for key in ("fused", "foreach"))
-        # Fused SGD needs its momentum started at zero, which dampening would make another update.
-        return {} if chosen or given.get("dampening") else {"fused": True}
+        is_set_by_recipe = any(given.get(key) is not None for key in ("fused", "foreach"))
+        # Fused SGD needs its momentum to start at zero. With dampening, that would change the first
+        # update.
+        return {} if is_set_by_recipe or given.get("dampening") else {"fused": True}
 
 
 def has_native_bf16(device: Device) -> bool:
@@ -57,7 +63,13 @@ def has_native_bf16(device: Device) -> bool:
 
 
 def choose_precision(device: Device, enabled: bool | None, dtype: str = "auto") -> Precision:
-    """With `enabled=None`, mixed precision is used only where the hardware makes it fast."""
+    """Resolves `train.amp.enabled` and `train.amp.dtype` for a device.
+
+    With `enabled=None`, mixed precision is used only if the hardware makes it fast.
+
+    Raises:
+        UserError: if `dtype` is not recognised, or the device cannot train in it.
+    """
     name = dtype.removeprefix("torch.")
     require(
         name == "auto" or name in _DTYPES,

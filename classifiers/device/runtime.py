@@ -1,4 +1,4 @@
-"""Choosing a device, and everything that is done differently on each kind."""
+"""`Device`, which hides the differences between CPU, CUDA, XPU and MPS, and `select_device`."""
 
 import functools
 import os
@@ -13,9 +13,10 @@ import torch.distributed as dist
 from torch import nn
 
 from classifiers.device.host import cores_per_process
-from classifiers.errors import UserError, require
+from classifiers.utils.errors import UserError, require
 
-# In the order that `auto` tries them. ROCm presents itself as CUDA.
+# What each kind of device needs, in the order in which `auto` tries them. PyTorch presents ROCm
+# devices as CUDA.
 _NEEDS = {
     "cuda": "an NVIDIA or AMD GPU, its driver, and a CUDA or ROCm build of PyTorch (see "
     "docs/devices.md)",
@@ -26,6 +27,8 @@ _NEEDS = {
 
 @dataclass(frozen=True)
 class Device:
+    """The device that this process computes on. `torch` is its `torch.device`."""
+
     torch: torch.device
 
     @property
@@ -39,6 +42,7 @@ class Device:
 
     @property
     def api(self) -> Any:
+        """PyTorch's module for this kind of device, such as `torch.cuda`."""
         return torch.get_device_module(self.kind)
 
     @property
@@ -50,13 +54,13 @@ class Device:
 
     @property
     def jpeg_decoder(self) -> Any:
-        """The `torch.device` for `torchvision.io.decode_jpeg`. None where it has no decoder."""
+        """The `torch.device` for `torchvision.io.decode_jpeg`, or None if it has no decoder."""
         has_nvjpeg = self.kind == "cuda" and torch.version.hip is None
         return self.torch if has_nvjpeg or self.kind == "cpu" else None
 
     @property
     def has_fp64(self) -> bool:
-        """Whether its kernels can compute in double. Those of Intel's Arc A cards cannot."""
+        """Whether it can compute in float64. Intel's Arc A cards and MPS cannot."""
         if self.kind == "xpu":
             return bool(torch.xpu.get_device_properties(self.torch).has_fp64)
         return self.kind != "mps"
@@ -66,7 +70,7 @@ class Device:
         return self.kind + name
 
     def activate(self, tf32: bool = True, autotune: bool = True) -> None:
-        """Makes this the process's device, with the settings that are fast on it."""
+        """Makes this the process's current device, and applies the settings that make it fast."""
         if "OMP_NUM_THREADS" not in os.environ:
             torch.set_num_threads(min(torch.get_num_threads(), cores_per_process()))
         if self.is_gpu:
@@ -76,7 +80,7 @@ class Device:
             torch.backends.cudnn.benchmark = autotune
 
     def seed(self, seed: int) -> None:
-        """Seeds every process-wide generator. Cheap enough for every step."""
+        """Seeds every global random generator. It is cheap enough to call at every step."""
         random.seed(seed)
         np.random.seed(seed % 2**32)
         torch.default_generator.manual_seed(seed)
@@ -84,6 +88,7 @@ class Device:
             self.api.manual_seed(seed)
 
     def place(self, model: nn.Module, channels_last: bool | None = None) -> nn.Module:
+        """Moves the model to this device. On a GPU, the default layout is channels-last."""
         model.to(self.torch)
         if self.is_gpu if channels_last is None else channels_last:
             for parameter in model.parameters():
@@ -92,15 +97,17 @@ class Device:
         return model
 
     def compile(self, model: nn.Module) -> None:
-        """In place, so that the names of the weights stay the same."""
+        """Compiles the model in place, so that the names of its weights stay the same."""
         if not type(model).__module__.startswith("torch.nn."):
             model.compile()
             return
-        forward = model.forward  # the compiler never starts in torch's own code, as Sequential's is
+        # The compiler does not start tracing in torch's own code, such as `Sequential.forward`, so
+        # wrap the call in a function of ours.
+        forward = model.forward
         model.forward = torch.compile(lambda *inputs: forward(*inputs))
 
     def upload(self, tensor: Any) -> Any:
-        """Copies a tensor on a side stream, beside the work already queued on the device."""
+        """Copies a tensor to the device on a side stream, overlapping the work already queued."""
         if not self.is_gpu or tensor.device == self.torch:
             return tensor.to(self.torch)
         if not tensor.is_pinned():
@@ -113,10 +120,11 @@ class Device:
         return copy
 
     def allocate_apart(self, make: Callable[[], Any]) -> Any:
-        """The tensors from `make`, in memory that no work still queued on the device has used.
+        """Returns the tensors of `make()`, in memory that no queued work is still using.
 
-        For a library that writes on a stream of its own without waiting for ours. The allocator
-        gives freed memory out again at once, but only on the stream that it was allocated on.
+        This is for a library that writes on its own stream without waiting for ours. PyTorch's
+        allocator reuses freed memory at once, but only on the stream that allocated it. Calling
+        `make` on an idle stream therefore avoids memory that is still in use.
         """
         if not self.is_gpu:
             return make()
@@ -125,7 +133,7 @@ class Device:
             tensors = make()
         main.wait_stream(side)
         for tensor in tensors:
-            tensor.record_stream(main)  # nor are these reused until we have read them
+            tensor.record_stream(main)  # keeps the memory from reuse until it has been read
         return tensors
 
     def synchronize(self) -> None:
@@ -151,26 +159,40 @@ def count_devices(kind: str) -> int:
 
 
 def available_kinds() -> list[str]:
+    """Lists the kinds of device that PyTorch can use, best first. The last is always `cpu`."""
     return [kind for kind in _NEEDS if count_devices(kind)] + ["cpu"]
 
 
 def select_device(name: str = "auto", local_rank: int = 0, local_size: int = 1) -> Device:
-    """The device for one of the `local_size` processes on this machine."""
+    """Chooses the device for one of the processes on this machine.
+
+    Args:
+        name: `auto`, `cpu`, `cuda`, `xpu` or `mps`. An index, as in `cuda:2`, names the first
+            device to use.
+        local_rank: this process's number on this machine.
+        local_size: the number of processes on this machine.
+
+    Returns:
+        The device, not yet activated.
+
+    Raises:
+        UserError: if the name is not recognised, or there are too few such devices.
+    """
     kind, _, index = name.partition(":")
     if kind not in ("auto", "cpu", *_NEEDS) or (index and not index.isdecimal()):
         raise UserError(f"Unknown device {name!r}. Use auto, cpu, cuda, xpu or mps.")
     kind = available_kinds()[0] if kind == "auto" else kind
     if kind == "cpu":
         return CPU
-    present, first = count_devices(kind), int(index or 0)
+    num_devices, first = count_devices(kind), int(index or 0)
     require(
-        present,
+        num_devices,
         f"No {kind} device is available to PyTorch {torch.__version__}. It needs {_NEEDS[kind]}. "
         "Or choose the device `auto` or `cpu`.",
     )
     require(
-        first + local_size <= present,
-        f"The job needs {first + local_size} {kind} devices, but this machine has {present}. "
+        first + local_size <= num_devices,
+        f"The job needs {first + local_size} {kind} devices, but this machine has {num_devices}. "
         "Lower --num-gpus, or set train.device=cpu.",
     )
     return Device(torch.device(kind, first + local_rank))

@@ -1,4 +1,4 @@
-"""What a job changes for the whole process, put back for a caller that goes on."""
+"""Restores the global settings that a job changes, for a program that continues afterwards."""
 
 import contextlib
 import random
@@ -10,14 +10,14 @@ import torch
 
 @contextlib.contextmanager
 def preserving_state() -> Iterator[None]:
-    """Undoes `Device.activate` and `Device.seed`."""
+    """Undoes the effects of `Device.activate` and `Device.seed` on exit."""
     with contextlib.ExitStack() as undo:
         undo.callback(random.setstate, random.getstate())
         undo.callback(np.random.set_state, np.random.get_state())
         undo.callback(torch.set_rng_state, torch.get_rng_state())
         undo.callback(torch.set_num_threads, torch.get_num_threads())
         for api in (torch.cuda, torch.xpu):
-            if api.is_initialized():  # asking would start it, even for a job on the CPU
+            if api.is_initialized():  # reading its state would initialise it, even for a CPU job
                 undo.callback(api.set_device, api.current_device())
                 undo.callback(api.set_rng_state_all, api.get_rng_state_all())
         if torch.cuda.is_available():

@@ -1,10 +1,10 @@
-"""The list of checks, and what a check answers."""
+"""The list of the doctor's checks, and `Outcome`, the result of one."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from classifiers.errors import require, suggestion
+from classifiers.utils.errors import require, suggestion
 
 OK, SKIPPED, WARNING, FAILED, HUNG, CRASHED = STATUSES = (
     "ok",
@@ -15,9 +15,9 @@ OK, SKIPPED, WARNING, FAILED, HUNG, CRASHED = STATUSES = (
     "crashed",
 )
 SETUP = (
-    "In a clone, `make setup` builds an environment with all of it: then use .conda/bin/python. "
-    "Elsewhere: `conda install -c conda-forge detectron2 pytorch torchvision`, and `pip install .` "
-    "in a clone. docs/devices.md has the route for each kind of GPU."
+    "In a clone, run `make setup` to build a complete environment, and use .conda/bin/python. "
+    "For another environment, run `conda install -c conda-forge detectron2 pytorch torchvision`, "
+    "and then `pip install .` in a clone. docs/devices.md has the steps for each kind of GPU."
 )
 _REPORT = "Please report this, with the file that --json writes."
 _DRIVER = "Check the driver, and that PyTorch's build is for this device (docs/devices.md)."
@@ -29,7 +29,15 @@ _PEERS = (
 
 @dataclass
 class Outcome:
-    """`facts` go into the JSON, and so does `log`: a traceback, or a process's last output."""
+    """The result of a check on one rank.
+
+    Attributes:
+        status: one of `STATUSES`.
+        summary: what was observed, for the user to read.
+        fix: what the user can do about a problem.
+        facts: measurements, for the JSON report.
+        log: a traceback or the process's last output, for the JSON report.
+    """
 
     status: str
     summary: str
@@ -43,16 +51,19 @@ class Outcome:
 
 
 def verdict(passed: object, summary: str, **facts: Any) -> Outcome:
+    """Returns an outcome that is `OK` if `passed` is true, and `FAILED` otherwise."""
     return Outcome(OK if passed else FAILED, summary, facts=facts)
 
 
 @dataclass(frozen=True)
 class Check:
-    """
+    """One of the doctor's checks.
+
     Attributes:
-        function: `module:name`. It takes a `Site`, and gives an `Outcome`.
-        needs: the check without which this one would only fail for the same reason.
-        fix: for a failure that names none of its own.
+        name: its name in the report, and for --only and --skip.
+        function: `module:name` of a function that takes a `CheckContext` and returns an `Outcome`.
+        needs: a check that must pass first, because this one would fail for the same reason.
+        fix: the advice to show if a failure brings none.
         seconds: its time limit.
     """
 
@@ -63,7 +74,8 @@ class Check:
     seconds: int = 120
 
 
-# The ranks connect in `collectives`. Before it each is alone, so a fault is known to be its own.
+# The ranks first connect in `collectives`. Until then each works alone, so a failure can be traced
+# to a single rank.
 CHECKS = (
     Check("packages", ".installed:packages", None, SETUP),
     Check("hardware", ".installed:hardware", "packages", _DRIVER),
@@ -86,11 +98,11 @@ CHECKS = (
 
 
 def choose_checks(only: Sequence[str] = (), skip: Sequence[str] = ()) -> list[Check]:
-    """In the order in which they run, with those that they need."""
+    """Returns the chosen checks and those that they need, in the order in which they run."""
     names = [check.name for check in CHECKS]
     for name in (*only, *skip):
-        known = f"{suggestion(name, names)} The checks are {', '.join(names)}."
-        require(name in names, f"There is no check {name!r}.{known}")
+        hint = f"{suggestion(name, names)} The checks are {', '.join(names)}."
+        require(name in names, f"There is no check {name!r}.{hint}")
     chosen = set(only or names) - set(skip)
     require(chosen, "--skip leaves no check to run.")
     for check in reversed(CHECKS):

@@ -1,4 +1,7 @@
-"""Checks of what is installed and found. Each imports what it needs, as that may be broken."""
+"""Checks the installed packages, the devices and the machine's resources.
+
+Each check does its own imports, because any of them may be broken.
+"""
 
 import importlib
 import os
@@ -8,25 +11,25 @@ import traceback
 
 from classifiers import __version__
 from classifiers.doctor.checks import FAILED, OK, SKIPPED, WARNING, Outcome, verdict
-from classifiers.doctor.site import Site
+from classifiers.doctor.context import CheckContext
 
 _SHOWN = ("torch", "torchvision", "detectron2", "timm")
 _MODULES = (
     *_SHOWN,
     *("numpy", "PIL", "scipy", "fvcore", "omegaconf", "yaml", "safetensors", "tensorboard"),
-    *("jinja2", "charset_normalizer", "tqdm", "fasteners"),
+    *("jinja2", "regex", "tqdm", "fasteners"),
 )
-_LEAST_TORCH = "2.8"
-_SHARED_MEMORY, _LEAST_SHARED_BYTES = "/dev/shm", 1 << 30
+_MIN_TORCH = "2.8"
+_SHARED_MEMORY, _MIN_SHARED_BYTES = "/dev/shm", 1 << 30
 
 
-def packages(site: Site) -> Outcome:
+def packages(context: CheckContext) -> Outcome:
     versions = {"classifiers": __version__, "Python": platform.python_version()}
     missing, problems = [], []
     for name in _MODULES:
         try:
             versions[name] = str(getattr(importlib.import_module(name), "__version__", "present"))
-        except Exception as error:  # beside the wrong torch, it is not even an ImportError
+        except Exception as error:  # with the wrong torch, it need not be an ImportError
             traceback.print_exc()
             if isinstance(error, ModuleNotFoundError) and error.name == name:
                 missing.append(name)
@@ -34,20 +37,20 @@ def packages(site: Site) -> Outcome:
                 problems.append(f"{name} does not import: {type(error).__name__}: {error}")
     if missing:
         problems.insert(0, f"not installed: {', '.join(missing)}")
-    if "torch" in versions and importlib.import_module("torch").__version__ < _LEAST_TORCH:
-        problems.append(f"torch {versions['torch']} is older than {_LEAST_TORCH}")
+    if "torch" in versions and importlib.import_module("torch").__version__ < _MIN_TORCH:
+        problems.append(f"torch {versions['torch']} is older than {_MIN_TORCH}")
     if problems:
         return Outcome(FAILED, "\n".join(problems), facts=versions)
-    importlib.import_module("classifiers.engine.train")  # and so detectron2's compiled part
+    importlib.import_module("classifiers.engine.train")  # also loads detectron2's C++ extension
     shown = ", ".join(f"{name} {versions[name]}" for name in ("classifiers", "Python", *_SHOWN))
     return Outcome(OK, shown, facts=versions)
 
 
-def hardware(site: Site) -> Outcome:
+def hardware(context: CheckContext) -> Outcome:
     from classifiers.device.hardware import unusable_hardware
     from classifiers.device.runtime import available_kinds
 
-    if site.device_name == "cpu":
+    if context.device_name == "cpu":
         return Outcome(SKIPPED, "--device cpu asks for no GPU")
     if problems := unusable_hardware():
         status = FAILED if available_kinds() == ["cpu"] else WARNING
@@ -55,27 +58,30 @@ def hardware(site: Site) -> Outcome:
     return Outcome(OK, "no GPU was found that this PyTorch cannot use")
 
 
-def devices(site: Site) -> Outcome:
+def devices(context: CheckContext) -> Outcome:
     import torch
 
     from classifiers.device import choose_precision
     from classifiers.device.inventory import describe
     from classifiers.device.runtime import count_devices
 
-    device = site.device()
+    device = context.device()
     facts = describe(device)
-    # A build without kernels for this card finds it all the same, and fails only here.
+    # A PyTorch build without kernels for this GPU still detects it, and fails only when it
+    # computes.
     total = torch.arange(5).to(device.torch).sum().item()
     if total != 10:
         return verdict(False, f"{device} adds 0 to 4 up to {total}", **facts)
     details = ", ".join(f"{key} {value}" for key, value in facts.items())
-    summary = f"{site.world_size} x {device}, trains in {choose_precision(device, None)}; {details}"
-    if device.is_gpu and (present := count_devices(device.kind)) > site.world_size:
+    summary = (
+        f"{context.world_size} x {device}, trains in {choose_precision(device, None)}; {details}"
+    )
+    if device.is_gpu and (present := count_devices(device.kind)) > context.world_size:
         summary += f"\n--num-gpus {present} checks all that are present"
     return Outcome(OK, summary, facts=facts)
 
 
-def libjpeg_turbo(site: Site) -> Outcome:
+def libjpeg_turbo(context: CheckContext) -> Outcome:
     from classifiers.data.images import jpeg
 
     if jpeg.library():
@@ -87,7 +93,7 @@ def libjpeg_turbo(site: Site) -> Outcome:
     )
 
 
-def extension(site: Site) -> Outcome:
+def extension(context: CheckContext) -> Outcome:
     from classifiers.data.images import render
 
     if render.kernel:
@@ -99,24 +105,26 @@ def extension(site: Site) -> Outcome:
     )
 
 
-def cores(site: Site) -> Outcome:
+def cores(context: CheckContext) -> Outcome:
     from classifiers.device.host import usable_cores
 
     usable, present = usable_cores(), os.cpu_count()
-    summary = f"{usable} of {present} are usable, {usable / site.world_size:.3g} for each process"
+    summary = (
+        f"{usable} of {present} are usable, {usable / context.world_size:.3g} for each process"
+    )
     facts = {"usable": usable, "present": present}
-    if usable >= site.world_size:
+    if usable >= context.world_size:
         return Outcome(OK, summary, facts=facts)
     fix = "Ask for more (docker run --cpus, SLURM's --cpus-per-task), or lower --num-gpus."
     return Outcome(WARNING, summary, fix, facts)
 
 
-def shared_memory(site: Site) -> Outcome:
+def shared_memory(context: CheckContext) -> Outcome:
     if not os.path.isdir(_SHARED_MEMORY):
         return Outcome(SKIPPED, f"this system has no {_SHARED_MEMORY}")
     free = shutil.disk_usage(_SHARED_MEMORY).free
     summary, facts = f"{free / 2**20:,.0f} MiB are free in {_SHARED_MEMORY}", {"free_bytes": free}
-    if free >= _LEAST_SHARED_BYTES:
+    if free >= _MIN_SHARED_BYTES:
         return Outcome(OK, summary, facts=facts)
     return Outcome(
         WARNING,

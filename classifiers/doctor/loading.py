@@ -1,4 +1,4 @@
-"""Checks that the device gets the pixels that it should."""
+"""Checks that the loader delivers the right pixels to the device."""
 
 import math
 import random
@@ -13,41 +13,45 @@ from PIL import Image, ImageOps
 from classifiers.data import Batch, ImageDataset, TrainTransform, build_data_loader
 from classifiers.device import CPU, Device
 from classifiers.doctor.checks import SKIPPED, Outcome, verdict
+from classifiers.doctor.context import CheckContext
 from classifiers.doctor.samples import photos
-from classifiers.doctor.site import Site
-from classifiers.sizes import shape_of
+from classifiers.utils.sizes import shape_of
 
 _BATCH, _COPIES = 16, 16
 _BUSY_SECONDS = 0.03  # longer than a batch takes to load, so that the host runs ahead
-_MAX_LEVELS = 5  # of 255, in an image's mean. Decoders differ in how they smooth colour
+# The limit on an image's mean error, out of 255. Decoders differ in how they smooth colour.
+_MAX_LEVELS = 5
 
 
-def _batches(site: Site, device: Device, count: int, pipeline: str = "cpu") -> Iterator[Batch]:
-    dataset = ImageDataset(str(photos(site)), "train", TrainTransform())
+def _batches(
+    context: CheckContext, device: Device, count: int, pipeline: str = "cpu"
+) -> Iterator[Batch]:
+    dataset = ImageDataset(str(photos(context)), "train", TrainTransform())
     loader = build_data_loader(dataset, _BATCH, seed=0, pipeline=pipeline)
     loader.device = device
     return islice(loader, count)
 
 
-def copies(site: Site) -> Outcome:
-    device = site.device()
+def copies(context: CheckContext) -> Outcome:
+    """Checks that batches arrive intact on a GPU that is busy with other work."""
+    device = context.device()
     if not device.is_gpu:
         return Outcome(SKIPPED, f"batches are not pinned and copied for the {device}")
-    keep_busy, seen = _work_for(device), []
-    for images, labels in _batches(site, device, _COPIES):
+    keep_busy, on_device = _busy_work(device), []
+    for images, labels in _batches(context, device, _COPIES):
         early = images.clone()  # wrong if it does not wait for the copy
         keep_busy()
-        seen.append((early, images.clone(), labels.clone()))  # wrong if the memory is reused
-    wrong = sum(
-        not all(torch.equal(a.cpu(), b) for a, b in zip(ours, (images, images, labels)))
-        for ours, (images, labels) in zip(seen, _batches(site, CPU, _COPIES))
+        on_device.append((early, images.clone(), labels.clone()))  # wrong if the memory is reused
+    num_wrong = sum(
+        not all(torch.equal(a.cpu(), b) for a, b in zip(received, (images, images, labels)))
+        for received, (images, labels) in zip(on_device, _batches(context, CPU, _COPIES))
     )
-    summary = f"{_COPIES - wrong} of {_COPIES} batches reach a busy device intact"
-    return verdict(not wrong, summary, wrong=wrong)
+    summary = f"{_COPIES - num_wrong} of {_COPIES} batches reach a busy device intact"
+    return verdict(not num_wrong, summary, wrong=num_wrong)
 
 
-def _work_for(device: Device) -> Callable[[], None]:
-    """A call that queues `_BUSY_SECONDS` of work on the device, whatever its speed."""
+def _busy_work(device: Device) -> Callable[[], None]:
+    """Returns a function that queues `_BUSY_SECONDS` of work on the device, whatever its speed."""
     for side in (256, 1024, 4096):
         matrix = torch.ones(side, side).to(device.torch)
         for _ in range(2):  # the first loads the kernel
@@ -64,22 +68,29 @@ def _work_for(device: Device) -> Callable[[], None]:
     return work
 
 
-def pixels(site: Site) -> Outcome:
-    device, errors = site.device(), {}
+def pixels(context: CheckContext) -> Outcome:
+    """Checks that both pipelines give nearly the same images as Pillow."""
+    device, errors = context.device(), {}
     for pipeline in ("cpu", "gpu"):
-        (batch,) = _batches(site, device, 1, pipeline)
-        expected = np.stack([_by_pillow(*sample) for sample in zip(batch.paths, batch.seeds)])
-        ours = batch[0].cpu().permute(0, 2, 3, 1).numpy()
-        errors[pipeline] = float(np.abs(ours - expected).mean((1, 2, 3)).max())
-    found = " and ".join(f"{error:.1f} with pipeline={name}" for name, error in errors.items())
-    summary = f"images differ from Pillow's by at most {found} (of 255; the limit is {_MAX_LEVELS})"
+        (batch,) = _batches(context, device, 1, pipeline)
+        expected = np.stack(
+            [_pillow_reference(*sample) for sample in zip(batch.paths, batch.seeds)]
+        )
+        actual = batch[0].cpu().permute(0, 2, 3, 1).numpy()
+        errors[pipeline] = float(np.abs(actual - expected).mean((1, 2, 3)).max())
+    differences = " and ".join(
+        f"{error:.1f} with pipeline={name}" for name, error in errors.items()
+    )
+    summary = (
+        f"images differ from Pillow's by at most {differences} (of 255; the limit is {_MAX_LEVELS})"
+    )
     outcome = verdict(max(errors.values()) <= _MAX_LEVELS, summary, **errors)
     if errors["cpu"] <= _MAX_LEVELS < errors["gpu"]:
         outcome.fix = "Leave dataloader.pipeline=cpu."
     return outcome
 
 
-def _by_pillow(path: str, seed: int) -> np.ndarray:
+def _pillow_reference(path: str, seed: int) -> np.ndarray:
     with Image.open(path) as whole:
         crop = (transform := TrainTransform()).crop(*whole.size, random.Random(seed))
         image = whole.crop(crop.box).resize(shape_of(transform.size), Image.Resampling.BILINEAR)

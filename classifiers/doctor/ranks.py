@@ -1,9 +1,11 @@
-"""The processes that run the checks. Starting is slow, so only a failure replaces them."""
+"""Starts and supervises the worker processes that run the checks, one for each rank.
+
+Starting a worker is slow, so the workers are replaced only after a check has failed.
+"""
 
 import contextlib
 import os
 import signal
-import socket
 import subprocess
 import sys
 import time
@@ -11,26 +13,29 @@ from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 
 from classifiers.doctor.checks import CRASHED, HUNG, SKIPPED, Outcome
+from classifiers.utils.ports import ReservedPort
 
 STACK_SIGNAL = signal.SIGUSR2  # makes a worker print where it is
-_GRACE_SECONDS = 5  # for the others, once a rank has failed: they may be waiting for it
+_GRACE_SECONDS = 5  # how long other ranks get after one fails, as they may be waiting for it
 _LOG_BYTES = 8000
 
 
 class _Worker:
+    """One worker process, with a pipe for requests and a file for its output."""
+
     def __init__(self, arguments: list[str], environment: dict[str, str], log: Path) -> None:
         self.log, self.log_start = log, 0
         self.pipe: Connection
-        self.pipe, theirs = Pipe()
+        self.pipe, child_pipe = Pipe()
         command = [sys.executable, "-P", "-u", "-m", "classifiers.doctor.worker"]
-        with theirs, open(log, "wb") as output:
+        with child_pipe, open(log, "wb") as output:
             self.process = subprocess.Popen(
-                [*command, str(theirs.fileno()), str(os.getpid()), *arguments],
+                [*command, str(child_pipe.fileno()), str(os.getpid()), *arguments],
                 env=environment,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
-                pass_fds=[theirs.fileno()],
+                pass_fds=[child_pipe.fileno()],
                 start_new_session=True,  # so that compilers and the like end with it
             )
 
@@ -40,6 +45,7 @@ class _Worker:
             self.pipe.send(function)
 
     def answer(self) -> Outcome | None:
+        """Returns the outcome of the current check, or None while it is still running."""
         with contextlib.suppress(EOFError, OSError):
             if self.pipe.poll():
                 return self.pipe.recv()
@@ -60,13 +66,15 @@ class _Worker:
 
 
 class Ranks:
+    """The worker processes of all ranks. They are started by the first check."""
+
     def __init__(self, count: int, device: str, folder: Path) -> None:
         self.count, self.device, self.folder = count, device, folder
         self._workers: list[_Worker] = []
+        self._ports = contextlib.ExitStack()
 
     def _start(self) -> None:
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            url = f"tcp://127.0.0.1:{probe.getsockname()[1]}"
+        url = self._ports.enter_context(ReservedPort()).url
         defaults = {"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {}
         paths = [*sys.path, *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
         environment = {
@@ -78,12 +86,14 @@ class Ranks:
             "TQDM_DISABLE": "1",
         }
         for rank in map(str, range(self.count)):
-            own = environment | {"RANK": rank, "LOCAL_RANK": rank}
+            rank_environment = environment | {"RANK": rank, "LOCAL_RANK": rank}
             arguments = [self.device, url, str(self.folder)]
-            self._workers.append(_Worker(arguments, own, self.folder / f"rank{rank}.log"))
+            self._workers.append(
+                _Worker(arguments, rank_environment, self.folder / f"rank{rank}.log")
+            )
 
     def run(self, function: str, seconds: float) -> list[Outcome]:
-        """Each rank's outcome."""
+        """Runs a check on every rank, for at most `seconds`, and returns each rank's outcome."""
         if not self._workers:
             self._start()
         for worker in self._workers:
@@ -99,12 +109,12 @@ class Ranks:
             for worker in self._workers:
                 worker.process.send_signal(STACK_SIGNAL)
             time.sleep(0.5)
-        late = (
+        unanswered = (
             (SKIPPED, "ended, as another rank had failed")
             if has_failed
             else (HUNG, f"no answer within {seconds} s (--time-limit gives it longer)")
         )
-        outcomes = [answer or Outcome(*late) for answer in answers]
+        outcomes = [answer or Outcome(*unanswered) for answer in answers]
         if any(outcome.is_failure for outcome in outcomes):
             for outcome, worker in zip(outcomes, self._workers):
                 outcome.log = worker.output()
@@ -112,6 +122,7 @@ class Ranks:
         return outcomes
 
     def close(self) -> None:
+        self._ports.close()
         workers, self._workers = self._workers, []
         for worker in workers:
             worker.kill()

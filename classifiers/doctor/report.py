@@ -18,7 +18,8 @@ from classifiers import __version__
 from classifiers.doctor.checks import SKIPPED, STATUSES, Check, Outcome
 from classifiers.doctor.ranks import Ranks
 
-# By name, not by prefix: no other variable may reach a bug report.
+# The environment variables to report. They are matched by their whole name, so that no other
+# variable, which might hold a secret, reaches a bug report.
 _VARIABLES = re.compile(
     r"(CUDA|HIP|ROCR)_VISIBLE_DEVICES|ZE_AFFINITY_MASK|ONEAPI_DEVICE_SELECTOR"
     r"|HSA_OVERRIDE_GFX_VERSION|PYTORCH_(CUDA_|HIP_)?ALLOC_CONF|CUDA_LAUNCH_BLOCKING"
@@ -31,8 +32,10 @@ _INDENT = 24
 def examine(
     checks: Sequence[Check], device: str, processes: int, time_limit: int | None = None
 ) -> dict[str, Any]:
+    """Runs the checks on `processes` ranks, prints their results, and returns the JSON report."""
     results: dict[str, Any] = {}
-    causes: dict[str | None, str] = {}  # for each check that failed or could not run, which failed
+    # Maps each check that failed or could not run to the check whose failure is the cause.
+    causes: dict[str | None, str] = {}
     with (
         tempfile.TemporaryDirectory(prefix="doctor-", ignore_cleanup_errors=True) as folder,
         contextlib.closing(Ranks(processes, device, Path(folder))) as ranks,
@@ -68,11 +71,11 @@ def examine(
         "environment": {k: v for k, v in sorted(os.environ.items()) if _VARIABLES.fullmatch(k)},
         "checks": results,
     }
-    return _without_names(report)
+    return _hide_home_folder(report)
 
 
 def _worst(outcomes: list[Outcome]) -> Outcome:
-    """It names its ranks, unless all fared alike."""
+    """Returns the worst outcome. Its summary names the ranks affected, unless all of them are."""
     worst = max(outcomes, key=lambda outcome: STATUSES.index(outcome.status))
     ranks = [str(rank) for rank, other in enumerate(outcomes) if other.status == worst.status]
     where = f"rank {', '.join(ranks)}: " if len(ranks) < len(outcomes) else ""
@@ -91,11 +94,11 @@ def _print(outcome: Outcome) -> None:
     print(f"{status:9}" + f"\n{'':{_INDENT}}".join(lines), flush=True)
 
 
-def _without_names(value: Any) -> Any:
-    """Tracebacks name the user's home folder."""
+def _hide_home_folder(value: Any) -> Any:
+    """Replaces the user's home folder, which tracebacks reveal, with `~` in every string."""
     if isinstance(value, dict):
-        return {key: _without_names(item) for key, item in value.items()}
+        return {key: _hide_home_folder(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_without_names(item) for item in value]
+        return [_hide_home_folder(item) for item in value]
     home = os.path.expanduser("~").rstrip("/")
     return value.replace(f"{home}/", "~/") if home and isinstance(value, str) else value

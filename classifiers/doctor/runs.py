@@ -1,4 +1,4 @@
-"""Checks of whole passes over all ranks: evaluating, and stopping and resuming a run."""
+"""Checks evaluation, and stopping and resuming a training run, on all ranks together."""
 
 import signal
 from collections.abc import Sequence
@@ -13,23 +13,24 @@ from torch.nn import functional as F
 from classifiers.data import EvalTransform, ImageDataset, build_data_loader
 from classifiers.device.distributed import gather_all
 from classifiers.doctor.checks import Outcome, verdict
+from classifiers.doctor.context import CheckContext
 from classifiers.doctor.samples import distance, photos, small_model
-from classifiers.doctor.site import Site
 from classifiers.engine.job import Job, prepare_job, read_config
-from classifiers.engine.launch import Rank
+from classifiers.engine.launch.launcher import Rank
 from classifiers.engine.train import do_train
 from classifiers.engine.trainer import Hook
-from classifiers.errors import Stopped
 from classifiers.evaluation import ClassificationAcc, evaluate
+from classifiers.utils.errors import Stopped
 
 _MAX_LOSS_ERROR = 0.02  # leaves room for TF32
 _MAX_RESUME_ERROR = 0.02  # on a GPU, whose kernels may add in any order
 _STEPS, _STOP_AT = 8, 2
 
 
-def evaluation(site: Site) -> Outcome:
-    device, model = site.join(), small_model()
-    dataset = ImageDataset(str(photos(site)), "val", EvalTransform(32))
+def evaluation(context: CheckContext) -> Outcome:
+    """Checks that every image is scored exactly once, and that the scores match the CPU's."""
+    device, model = context.join(), small_model()
+    dataset = ImageDataset(str(photos(context)), "val", EvalTransform(32))
     images = torch.stack([dataset[index][0] for index in range(len(dataset))])
     labels = torch.tensor(dataset.labels.tolist())
     with torch.no_grad():
@@ -52,43 +53,52 @@ def evaluation(site: Site) -> Outcome:
     return verdict(passed, summary, error=error)
 
 
-def job_for(site: Site, recipe: str, overrides: Sequence[str], hooks: Sequence = ()) -> Job:
-    """A shipped recipe, on the sample photos and all ranks."""
-    site.join()
+def job_for(
+    context: CheckContext, recipe: str, overrides: Sequence[str], hooks: Sequence = ()
+) -> Job:
+    """Prepares a job that runs a shipped recipe on the sample photos, on all ranks."""
+    context.join()
     cfg = read_config(recipe, overrides)
-    cfg.dataloader.train.dataset.root = str(photos(site))
-    cfg.train.device, cfg.train.hooks = site.device_name, list(hooks)
-    return prepare_job(cfg, Rank(site.rank, site.world_size, site.rank, site.world_size))
+    cfg.dataloader.train.dataset.root = str(photos(context))
+    cfg.train.device, cfg.train.hooks = context.device_name, list(hooks)
+    return prepare_job(
+        cfg, Rank(context.rank, context.world_size, context.rank, context.world_size)
+    )
 
 
 class Interrupt(Hook):
-    """One rank gets SIGTERM, as from a scheduler."""
+    """Sends SIGTERM to the last rank during training, as a job scheduler would."""
 
     def after_step(self) -> None:
         if self.trainer.iter == _STOP_AT and comm.get_rank() == comm.get_world_size() - 1:
             signal.raise_signal(signal.SIGTERM)
 
 
-def resume(site: Site) -> Outcome:
+def resume(context: CheckContext) -> Outcome:
+    """Checks that a run that is stopped and resumed ends with the weights of an unbroken run."""
+
     def train(name: str, *hooks: object) -> Path:
         overrides = f"""model.model.options.width=8 model.mixup=0.2 dataloader.train.batch_size=4
             train.max_iter={_STEPS} train.eval_period=0 train.checkpointer.period=0
             train.amp.enabled=false train.tf32=false train.cudnn_benchmark=false""".split()
-        overrides.append(f"train.output_dir={site.folder / name}")
-        (site.folder / name).mkdir(exist_ok=True)
-        do_train(job_for(site, "demo", overrides, hooks), should_resume=True)
-        return gather_all(site.folder / name / "model_final.pth")[0]  # once it is written
+        overrides.append(f"train.output_dir={context.folder / name}")
+        (context.folder / name).mkdir(exist_ok=True)
+        do_train(job_for(context, "demo", overrides, hooks), should_resume=True)
+        return gather_all(context.folder / name / "model_final.pth")[0]  # once it is written
 
     try:
         train("resumed", LazyCall(Interrupt)())
         return verdict(False, "the run did not stop at SIGTERM")
     except Stopped as stop:
         stopped = _weights(stop.saved)
-    resumed, straight = _weights(train("resumed", LazyCall(Interrupt)())), _weights(train("whole"))
-    error = distance(resumed, straight, stopped)
-    found = f"differs by {error:.2%} from" if error else "ends bit for bit as"
-    summary = f"a run that is stopped by SIGTERM and resumed {found} an unbroken one"
-    limit = 0 if site.device().kind == "cpu" else _MAX_RESUME_ERROR
+    resumed, uninterrupted = (
+        _weights(train("resumed", LazyCall(Interrupt)())),
+        _weights(train("whole")),
+    )
+    error = distance(resumed, uninterrupted, stopped)
+    comparison = f"differs by {error:.2%} from" if error else "ends bit for bit as"
+    summary = f"a run that is stopped by SIGTERM and resumed {comparison} an unbroken one"
+    limit = 0 if context.device().kind == "cpu" else _MAX_RESUME_ERROR
     return verdict(error <= limit, summary, error=error)
 
 

@@ -1,4 +1,4 @@
-"""The images and the network that the checks use. All ranks get the same."""
+"""Makes the sample images and the small network that the checks use, the same on every rank."""
 
 import os
 from pathlib import Path
@@ -8,19 +8,20 @@ import torch
 from PIL import Image
 from torch import nn
 
-from classifiers.doctor.site import Site
-from classifiers.files import locked
+from classifiers.doctor.context import CheckContext
 from classifiers.modeling import ClassificationNet
+from classifiers.utils.files import locked
 
 CLASSES = 3
-_COUNTS = {"train": 24, "val": 13}  # a prime, so that no ranks or batches share it evenly
-_SIZE = 500, 375  # ImageNet's commonest
+# 13 is prime, so it divides unevenly among ranks and batches.
+_COUNTS = {"train": 24, "val": 13}
+_SIZE = 500, 375  # the most common size in ImageNet
 
 
-def photos(site: Site) -> Path:
-    """The root of a dataset of JPEGs. The first rank to ask writes it."""
-    root, draft = site.folder / "photos", site.folder / "draft"
-    with locked(site.folder / "lock"):
+def photos(context: CheckContext) -> Path:
+    """Returns the root of a dataset of synthetic JPEGs. The first rank to ask writes it."""
+    root, draft = context.folder / "photos", context.folder / "draft"
+    with locked(context.folder / "lock"):
         if not root.exists():
             rng = np.random.default_rng(0)
             for split, count in _COUNTS.items():
@@ -33,17 +34,17 @@ def photos(site: Site) -> Path:
 
 
 def _photo(rng: np.random.Generator) -> Image.Image:
-    """Coarse colour and fine detail, which take about as many bytes as a photograph's."""
+    """Makes an image with coarse colour and fine detail, which compresses as a photo does."""
     total = np.zeros((_SIZE[1], _SIZE[0], 3), np.float32)
-    for cell, channels, share in ((100, 3, 0.55), (16, 3, 0.2), (2, 1, 0.25)):
+    for cell, channels, fraction in ((100, 3, 0.55), (16, 3, 0.2), (2, 1, 0.25)):
         noise = rng.integers(0, 256, (_SIZE[1] // cell, _SIZE[0] // cell, channels), np.uint8)
         layer = Image.fromarray(noise.squeeze()).resize(_SIZE, Image.Resampling.BICUBIC)
-        total += share * np.atleast_3d(np.asarray(layer))
+        total += fraction * np.atleast_3d(np.asarray(layer))
     return Image.fromarray(total.astype(np.uint8))
 
 
 class _Network(nn.Sequential):
-    """Notes whether it ran compiled."""
+    """A `Sequential` that records whether its last forward pass was compiled."""
 
     was_compiled = False
 
@@ -53,7 +54,11 @@ class _Network(nn.Sequential):
 
 
 def small_model() -> ClassificationNet:
-    """Smooth throughout: at a ReLU or a maximum, rounding could change a whole gradient."""
+    """Builds a small convolutional network, always with the same weights.
+
+    All its layers are smooth, because at a ReLU or a max-pool a rounding error could change a whole
+    gradient.
+    """
     torch.default_generator.manual_seed(0)
     network = _Network(
         nn.Conv2d(3, 16, 3, 2, 1, bias=False),
@@ -69,7 +74,10 @@ def small_model() -> ClassificationNet:
     return ClassificationNet(network)
 
 
-def distance(ours: torch.Tensor, expected: torch.Tensor, start: torch.Tensor) -> float:
-    """How far `ours` is from `expected`, as a share of the way there. Infinite if it is NaN."""
-    share = (ours - expected).norm() / (expected - start).norm()
-    return float(share.nan_to_num(torch.inf, torch.inf))
+def distance(actual: torch.Tensor, expected: torch.Tensor, start: torch.Tensor) -> float:
+    """Returns the error of `actual` relative to the change from `start` to `expected`.
+
+    NaN counts as an infinite error.
+    """
+    fraction = (actual - expected).norm() / (expected - start).norm()
+    return float(fraction.nan_to_num(torch.inf, torch.inf))

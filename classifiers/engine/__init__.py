@@ -1,4 +1,4 @@
-"""Launching, the training step, hooks and the output folder.
+"""Runs training and evaluation: launching, the training step, hooks and the output folder.
 
-Imports nothing itself: the launcher uses `launch` and `signals`, and never needs torch.
+This file imports nothing, so that the launcher can start without importing torch.
 """

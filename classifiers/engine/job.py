@@ -1,4 +1,4 @@
-"""What training and evaluation both start with: a config, a device, peers, a folder and a log."""
+"""Sets up a training or evaluation job: its config, device, process group, folder and log."""
 
 import contextlib
 import errno
@@ -19,29 +19,31 @@ from classifiers import __version__
 from classifiers.config import TrainOptions, dump_config, load_config, read_options
 from classifiers.config.nodes import walk
 from classifiers.config.overrides import Overrides
-from classifiers.credentials import hide_credentials
+from classifiers.data.datasets.opening import DatasetOpener
 from classifiers.device import CPU, Device, Precision, choose_precision, select_device
 from classifiers.device.distributed import join_job, on_main
-from classifiers.device.hardware import unusable_hardware
+from classifiers.device.hardware import require_no_unusable_hardware, unusable_hardware
 from classifiers.device.ipex import wants_ipex
-from classifiers.engine.folder import ADVICE, RunFolder
-from classifiers.engine.launch import Rank
+from classifiers.engine.earlier_config import upgrade_reading
+from classifiers.engine.folder import RunFolder, record_log
+from classifiers.engine.launch.launcher import Rank
+from classifiers.engine.launch.signals import StopRequest, guard_forked_workers
 from classifiers.engine.memory import SMALLER, out_of_memory
-from classifiers.engine.signals import StopRequest, guard_forked_workers
-from classifiers.errors import UserError
-from classifiers.files import explain_write_errors
-from classifiers.logs import log_to_file
-from classifiers.outputs import Place, claim
+from classifiers.outputs import Place, has_content
+from classifiers.utils.credentials import hide_credentials
+from classifiers.utils.errors import UserError
+from classifiers.utils.files import explain_write_errors
+from classifiers.utils.logs import log_to_file
 
 logger = logging.getLogger(__name__)
 
 
 @dataclass
 class Job:
-    """For `do_train` and `do_test` only. What they call takes plain arguments."""
+    """The context of `do_train` and `do_test`. Lower layers get plain arguments instead."""
 
-    cfg: DictConfig  # as given
-    config_text: str  # the same, as `config.yaml` gets it
+    cfg: DictConfig  # as the user gave it, before it is resolved
+    config_text: str  # the same config as YAML, for config.yaml
     options: TrainOptions
     device: Device
     precision: Precision
@@ -49,15 +51,17 @@ class Job:
     folder: RunFolder
     stop: StopRequest = field(default_factory=StopRequest)
     config_file: str | None = None
+    opener: DatasetOpener | None = None  # set if the caller has already opened the datasets
 
     @property
     def test_precision(self) -> Precision:
-        """Scores are worked out in fp32, as `Predictor`'s are, unless the config insists."""
-        insists = self.options.amp.enabled or self.use_ipex
-        return self.precision if insists else Precision(self.device)
+        """Evaluation uses float32, as `Predictor` does, unless the config enables AMP or IPEX."""
+        wants_amp = self.options.amp.enabled or self.use_ipex
+        return self.precision if wants_amp else Precision(self.device)
 
 
 def read_config(file: Place | DictConfig, overrides: Overrides) -> DictConfig:
+    """Loads a config as `load_config` does, but seeds any live network with `train.seed`."""
     cfg = load_config(file, overrides)
     seed = read_options(cfg.train).seed
     if seed is not None and any(isinstance(value, nn.Module) for _, value in walk(cfg)):
@@ -67,8 +71,11 @@ def read_config(file: Place | DictConfig, overrides: Overrides) -> DictConfig:
 
 
 def prepare_job(cfg: DictConfig, rank: Rank) -> Job:
+    """Selects the device and the precision. It writes no file."""
     options = read_options(cfg.train)
     device = select_device(options.device, rank.local_rank, rank.local_size)
+    if rank.world_size > 1 and options.device == "auto" and device == CPU:
+        require_no_unusable_hardware()
     device.activate(options.tf32, options.cudnn_benchmark)
     return Job(
         cfg,
@@ -85,25 +92,34 @@ def prepare_job(cfg: DictConfig, rank: Rank) -> Job:
 def open_job(
     cfg: DictConfig, rank: Rank, config_file: str | None = None, overwrite: bool = False
 ) -> Iterator[Job]:
+    """Prepares a job, connects the ranks, locks the output folder and opens its log."""
     job = prepare_job(cfg, rank)
     job.config_file = config_file
     with guard_forked_workers(), joined(job.device, rank), contextlib.ExitStack() as stack:
         stack.callback(job.folder.unlock)
         on_main(job.folder.lock)
+        on_main(lambda: job.folder.claim_log(overwrite))
         log = job.folder.path / (f"log.txt.rank{rank.rank}" if rank.rank else "log.txt")
-        claim({log: "log"}, overwrite, advice=ADVICE)
+        starts_log = rank.rank == 0 and not has_content(log)
         with explain_write_errors(log):
+            log.parent.mkdir(parents=True, exist_ok=True)
             stack.enter_context(log_to_file(log))
+        if starts_log:
+            record_log(log)  # while it is empty, in case the job is killed at once
         stack.callback(setattr, threading, "excepthook", threading.excepthook)
         threading.excepthook = _quiet_about_full_disk
+        if upgrade_reading(cfg, config_file):
+            job.config_text = dump_config(cfg)
         _log_start(job, rank)
+        if starts_log:
+            record_log(log)
         with _explain_batch_errors():
             yield job
 
 
 @contextlib.contextmanager
 def joined(device: Device, rank: Rank) -> Iterator[None]:
-    """Connected to the other ranks. Several jobs in a row may share one connection."""
+    """Connects this rank to the others. Several jobs in a row may share one connection."""
     connects = rank.world_size > 1 and not dist.is_initialized()
     if connects:
         join_job(device, rank.url, rank.rank, rank.world_size, rank.local_size)
@@ -117,7 +133,7 @@ def joined(device: Device, rank: Rank) -> Iterator[None]:
 def _explain_batch_errors() -> Iterator[None]:
     try:
         yield
-    except torch.OutOfMemoryError as error:  # memory.py has taken those of the steps
+    except torch.OutOfMemoryError as error:  # memory.py handles those raised in a step
         raise out_of_memory(error, f"That was outside the network's step. {SMALLER}") from error
     except ValueError as error:
         if "more than 1 value per channel" not in str(error):
@@ -129,7 +145,7 @@ def _explain_batch_errors() -> Iterator[None]:
 
 
 def _quiet_about_full_disk(failure: threading.ExceptHookArgs) -> None:
-    """TensorBoard writes in a thread. Our own next write reports the full disk properly."""
+    """Hides a full disk's traceback in TensorBoard's thread. Our next write reports it clearly."""
     if getattr(failure.exc_value, "errno", None) not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         threading.__excepthook__(failure)
 

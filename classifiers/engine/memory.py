@@ -1,6 +1,7 @@
-"""Out of device memory: tries fewer images at a time, and ends the job with a setting that fits.
+"""Explains an out-of-memory error, by trying smaller batches until one fits.
 
-A rank tries alone, with no collective, since its peers may be waiting anywhere. They end with it.
+The job still ends, but its message names a setting that works. Each rank tries on its own, with
+no collective operation, since the other ranks may be waiting anywhere.
 """
 
 import contextlib
@@ -18,10 +19,10 @@ from detectron2.utils import comm
 from torch import nn
 
 from classifiers.data import Batch
+from classifiers.engine.tester import Tester
 from classifiers.engine.trainer import Trainer, batch_size_of, is_pair
-from classifiers.errors import UserError
-from classifiers.evaluation.tester import Tester
-from classifiers.sizes import shape_of
+from classifiers.utils.errors import UserError
+from classifiers.utils.sizes import shape_of
 
 logger = logging.getLogger(__name__)
 _SPARE = 16  # a trial takes one more image in this many, since memory fragments over a run
@@ -36,7 +37,10 @@ def out_of_memory(error: BaseException, advice: str, during: str = "") -> UserEr
 
 @contextlib.contextmanager
 def advising(trainer: Trainer, checkpoints_gradients: bool) -> Iterator[None]:
-    """Goes around the whole loop, so that no hook sees the model after the trials."""
+    """Adds advice to an out-of-memory error in training.
+
+    It wraps the whole loop, so that no hook sees the model after the trials.
+    """
     try:
         yield
     except torch.OutOfMemoryError as error:
@@ -73,6 +77,8 @@ def _training_advice(trainer: Trainer, checkpoints_gradients: bool) -> str:
 
 
 class AdvisingTester(Tester):
+    """A `Tester` that names a batch size that fits when evaluation runs out of memory."""
+
     def score(self, model: nn.Module, ema: nn.Module | None = None) -> dict[str, Any]:
         try:
             return super().score(model, ema)
@@ -94,7 +100,7 @@ class AdvisingTester(Tester):
 
 
 def _fewest_parts(step: Callable[[int], None], size: int, parts: int) -> int | None:
-    """Doubles `parts`, which did not fit, until `step` takes that share of `size` images."""
+    """Doubles `parts` until `step` succeeds on one part of `size` images. None if none does."""
     logger.info("Out of memory. Trying fewer images at a time, to find a setting that fits.")
     while parts < size:
         parts = min(2 * parts, size)
@@ -109,7 +115,7 @@ def _fewest_parts(step: Callable[[int], None], size: int, parts: int) -> int | N
 
 
 def _release(error: BaseException) -> None:
-    """The frames of a traceback hold the activations."""
+    """Frees the activations that the frames of the error's traceback still hold."""
     traceback.clear_frames(error.__traceback__)
     gc.collect()
 

@@ -3,26 +3,22 @@
 import datetime
 import logging
 import math
+from collections.abc import Callable
 
 from detectron2.utils.events import EventWriter, get_event_storage
 
-from classifiers.engine.length import Length
-from classifiers.logs import progress_bar
+from classifiers.engine.setup.length import Length
+from classifiers.utils.logs import progress_bar
 
 logger = logging.getLogger(__name__)
-_SHOWN = {
-    "total_loss": "loss {:.3f}",
-    "val_loss": "val loss {:.3f}",
-    "accuracy": "top-1 {:.1%}",
-    "top5_accuracy": "top-5 {:.1%}",
-    "mean_average_precision": "mAP {:.1%}",
-    "images_per_second": "{:,.0f} images/s",
-}
+_LOSSES = {"total_loss": "loss", "val_loss": "val loss"}
 
 
 class ProgressWriter(EventWriter):
-    def __init__(self, length: Length, start_iter: int) -> None:
-        self.length = length
+    """Shows the losses, the speed, and the texts that `scores` returns."""
+
+    def __init__(self, length: Length, start_iter: int, scores: Callable[[], list[str]]) -> None:
+        self.length, self._scores = length, scores
         self._bar = progress_bar(
             total=length.max_iter,
             initial=start_iter,
@@ -44,9 +40,12 @@ class ProgressWriter(EventWriter):
     def write(self) -> None:
         storage = get_event_storage()
         latest = {name: value for name, (value, _) in storage.latest().items()}
-        if "accuracy" in latest:  # one score is enough for a line
-            latest.pop("mean_average_precision", None)
-        figures = [form.format(latest[name]) for name, form in _SHOWN.items() if name in latest]
+        figures = [
+            f"{title} {latest[name]:.3f}" for name, title in _LOSSES.items() if name in latest
+        ]
+        figures += self._scores()
+        if "images_per_second" in latest:
+            figures.append(f"{latest['images_per_second']:,.0f} images/s")
         self._bar.set_postfix_str(", ".join(figures), refresh=False)
         left = datetime.timedelta(seconds=round(latest["eta_seconds"]))
         steps = storage.iter + 1

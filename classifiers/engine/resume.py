@@ -1,23 +1,23 @@
-"""Where a run starts, and whether it may go on under today's config and data."""
+"""Finds the checkpoint to resume from, and checks that the config and the data still fit it."""
 
 import logging
 from typing import NamedTuple
 
 from classifiers.checkpoint import Checkpoint, CheckpointStore, ModelCard, RunRecord
-from classifiers.config import differences
-from classifiers.config.save import INPUTS_KEY, UNSET, without_suggestions
+from classifiers.config.save import UNSET
 from classifiers.data.splits import Split
 from classifiers.device.distributed import on_main
 from classifiers.engine.hooks import Evaluation
+from classifiers.engine.run_changes import Change, ChangeKind, as_lines, config_changes
 from classifiers.engine.trainer import Trainer
-from classifiers.errors import UserError, require, some_of
+from classifiers.engine.trainer_state import check_trainer_state
+from classifiers.utils.errors import UserError, require, some_of
+from classifiers.utils.validation import InvalidValue
 
 logger = logging.getLogger(__name__)
 _START_ANEW = "or start a new run from these weights with train.init_checkpoint"
-# The checkpoint's state was made under these, and does not carry over to other values.
-_FIXED = ("model._target_", "model.model._target_", "model.model.name", "optimizer._target_")
-# These act only at the start. Leaving them out of the command later does no harm.
-_AT_START = ("train.init_checkpoint", "model.model.pretrained", "model.model.zero_init_residual")
+# The seed is compared with the one that the run drew, since its config may have left it open.
+_IGNORED = (ChangeKind.OUTPUT_DIR, ChangeKind.NEW_KEY, ChangeKind.INPUTS, ChangeKind.SEED)
 
 
 def latest_checkpoint(store: CheckpointStore) -> Checkpoint | None:
@@ -25,7 +25,10 @@ def latest_checkpoint(store: CheckpointStore) -> Checkpoint | None:
 
 
 def find_start(store: CheckpointStore, config: str, seed: int | None) -> Checkpoint | None:
-    """The checkpoint to resume from. Shows how `config` differs, and refuses what cannot apply."""
+    """Returns the checkpoint to resume from, or None if the folder has none.
+
+    Logs how `config` differs from the run's, and refuses changes that cannot be applied.
+    """
     if not (saved := latest_checkpoint(store)):
         logger.info(f"There is no checkpoint in {store.folder} yet: starting from the beginning")
         return None
@@ -37,58 +40,63 @@ def find_start(store: CheckpointStore, config: str, seed: int | None) -> Checkpo
             f"{saved.origin} {why}, so it cannot be resumed. Start from its weights with "
             "train.init_checkpoint, in another train.output_dir."
         )
-    changes = differences(run.config, without_suggestions(config) if run.defaults == 1 else config)
-    # A key that this release has added is no change.
-    changes = {key: pair for key, pair in changes.items() if pair != (UNSET, None)}
-    if run.defaults == 1:  # `resolve` keeps it off
-        changes.pop("optimizer.params.freeze_below", None)
-    changes.pop("train.output_dir", None)
-    changes.pop(INPUTS_KEY, None)
-    changes.pop("train.seed", None)
+    try:
+        check_trainer_state(saved.progress.trainer)
+        changes = config_changes(run.config, config, _IGNORED, run.old_behaviour)
+    except InvalidValue as error:
+        raise UserError(
+            f"{saved.origin} cannot be resumed: {error}. Restore the file, {_START_ANEW}."
+        ) from error
     if seed not in (None, run.seed):
-        changes["train.seed"] = (run.seed, seed)
-    lines = {key: f"\n  {key}: {old!r} -> {new!r}" for key, (old, new) in changes.items()}
-    refused = [
-        key
-        for key, (_, new) in changes.items()
-        if key in (*_FIXED, "train.seed") or (key in _AT_START and new and new != UNSET)
-    ]
+        changes.append(Change("train.seed", run.seed, seed))
+    refused = list(filter(_prevents_resuming, changes))
     require(
         not refused,
-        f"A run cannot resume with these changes:{''.join(lines[key] for key in refused)}\n"
-        f"Undo them, {_START_ANEW}.",
+        f"A run cannot resume with these changes:{as_lines(refused)}\nUndo them, {_START_ANEW}.",
     )
-    lines |= {key: f"{lines[key]} (used only at the start)" for key in _AT_START if key in lines}
-    if lines:
-        logger.warning(
-            f"The config has changed. From here on, these apply:{''.join(lines.values())}"
-        )
+    if changes:
+        notes = {ChangeKind.INITIAL_WEIGHTS: " (used only at the start)"}
+        lines = as_lines(f"{change}{notes.get(change.kind, '')}" for change in changes)
+        logger.warning(f"The config has changed. From here on, these apply:{lines}")
     return saved
+
+
+def _prevents_resuming(change: Change) -> bool:
+    if change.kind is ChangeKind.INITIAL_WEIGHTS:  # they may be left out, but not replaced
+        return bool(change.new) and change.new != UNSET
+    return change.kind in (ChangeKind.ARCHITECTURE, ChangeKind.SEED)
 
 
 def check_data(
     run: RunRecord,
-    card: ModelCard,
+    saved_card: ModelCard,
     train: Split,
-    now: ModelCard,
+    current_card: ModelCard,
     allow_changed: bool,
 ) -> None:
-    """`run` and `card` are the checkpoint's, and `train` and `now` this job's."""
-    before, after = run.total_batch_size, train.total_batch_size
+    """Raises unless this job's batch size, task, classes and images are the saved run's."""
+    saved_batch, current_batch = run.total_batch_size, train.total_batch_size
     require(
-        before == after or None in (before, after),
-        f"The run has a total batch of {before}, and this job would have {after}, which moves its "
-        f"place in the data. Set dataloader.train.total_batch_size={before} and "
+        saved_batch == current_batch or None in (saved_batch, current_batch),
+        f"The run has a total batch of {saved_batch}, and this job would have {current_batch}, "
+        "which moves its place in the data. "
+        f"Set dataloader.train.total_batch_size={saved_batch} and "
         f"dataloader.train.batch_size=null, {_START_ANEW}.",
     )
     require(
-        card.task == now.task, f"The run is {card.task}, not {now.task}. Undo that, {_START_ANEW}."
+        saved_card.task == current_card.task,
+        f"The run is {saved_card.task}, not {current_card.task}. Undo that, {_START_ANEW}.",
     )
-    changed = set(card.class_names or ()) ^ set(now.class_names or ())
+    changed = set(saved_card.class_names or ()) ^ set(current_card.class_names or ())
     require(
-        card.class_names == now.class_names,
+        saved_card.class_names == current_card.class_names,
         f"The dataset's classes have changed ({some_of(sorted(changed)) or 'their order'}). "
         f"Restore them, {_START_ANEW}.",
+    )
+    require(
+        saved_card.targets == current_card.targets,
+        "The dataset's columns have changed between classes and numbers. "
+        f"Restore label_column and number_column, {_START_ANEW}.",
     )
     if train.differs_from(run.dataset):
         message = (
@@ -109,8 +117,10 @@ def check_data(
 
 
 class Start(NamedTuple):
+    """The iteration at which training starts."""
+
     iteration: int = 0
-    repeat_hooks: bool = False  # as in `Trainer.train`
+    repeat_hooks: bool = False  # whether the hooks of the previous step must run again
 
 
 def load(
@@ -120,7 +130,7 @@ def load(
     max_iter: int,
     evaluation: Evaluation | None,
 ) -> Start | None:
-    """Puts `trainer` where the checkpoint was. None if the run has nothing left to do."""
+    """Loads the checkpoint's state into `trainer`. Returns None if the run is already finished."""
     progress = saved.progress
     assert progress is not None
     trainer.load_state_dict(progress.trainer)

@@ -1,11 +1,13 @@
-"""One job in this process, from a loaded config to its files."""
+"""Runs one training or evaluation job in this process."""
 
 from collections.abc import Sequence
 
 from omegaconf import DictConfig
 
+from classifiers.data.datasets.opening import DatasetOpener
 from classifiers.engine.job import open_job
-from classifiers.engine.launch import Rank
+from classifiers.engine.launch.launcher import Rank
+from classifiers.engine.launch.signals import StopRequest
 from classifiers.engine.test import do_test
 from classifiers.engine.train import do_train
 
@@ -19,17 +21,23 @@ def run_job(
     overwrite: bool = False,
     eval_only: bool = False,
     overrides: Sequence[str] = (),
-) -> int:
-    """Trains or evaluates into `cfg.train.output_dir`. Raises `Stopped` after a signal.
+    stop: StopRequest | None = None,
+    opener: DatasetOpener | None = None,
+) -> None:
+    """Trains or evaluates into `cfg.train.output_dir`.
 
-    `cfg` has its `overrides` applied already. They are needed again to evaluate a checkpoint,
-    which brings settings of its own.
+    Args:
+        overrides: those that were already applied to `cfg`. Evaluation needs to know them, since
+            they take precedence over the checkpoint's settings.
+        stop: the signal handler for the job. It also records a signal that came too late.
+        opener: the one with which the caller has already opened the datasets, if any.
 
-    Returns the number of a signal that came too late to stop the job, or 0.
+    Raises:
+        Stopped: after a signal.
     """
     with open_job(cfg, rank, config_file, overwrite) as job:
+        job.stop, job.opener = stop or job.stop, opener
         if eval_only:
             do_test(job, resume, overrides, overwrite)
         else:
             do_train(job, resume, overwrite)
-    return job.stop.number

@@ -1,5 +1,6 @@
-"""`do_train`: from a config to a finished run."""
+"""`do_train` resolves a config, builds the model, the trainer and the hooks, and trains."""
 
+import functools
 import logging
 from typing import Any
 
@@ -8,10 +9,10 @@ from omegaconf import DictConfig
 from torch import nn
 
 from classifiers.checkpoint import Checkpoint, RunRecord, open_checkpoint
+from classifiers.checkpoint.card import to_mapping
+from classifiers.checkpoint.format import EARLIER_DATASETS
 from classifiers.config import build, read_options
-from classifiers.data.contrast import warn_of_lost_contrast
-from classifiers.data.leaks import warn_of_leaks
-from classifiers.data.splits import Split, inputs_of
+from classifiers.data.splits import inputs_of, open_test_split
 from classifiers.device import Device, Precision, ipex
 from classifiers.device.distributed import (
     copy_from_main,
@@ -20,17 +21,18 @@ from classifiers.device.distributed import (
     synchronize_batch_norm,
 )
 from classifiers.engine import hooks, resume
-from classifiers.engine.head import fit_head
 from classifiers.engine.job import Job
+from classifiers.engine.launch.signals import handling
 from classifiers.engine.memory import AdvisingTester, advising
-from classifiers.engine.resolve import Resolved, resolve
-from classifiers.engine.signals import handling
+from classifiers.engine.setup.cropping import choose_cropping
+from classifiers.engine.setup.head import fit_head
+from classifiers.engine.setup.resolve import Resolved, resolve
+from classifiers.engine.setup.summary import check_and_log_data, log_plan
 from classifiers.engine.trainer import Trainer
 from classifiers.modeling.build import build_model, check_model
-from classifiers.modeling.recomputing import checkpoint_gradients
+from classifiers.modeling.gradient_checkpointing import checkpoint_gradients
 from classifiers.modeling.tuning import fold_batch_norm, uses_channels_last
 from classifiers.modeling.weights import has_statistics, load_weights, network_of
-from classifiers.sizes import in_words
 from classifiers.solver import MovingAverage
 from classifiers.solver.build import build_optimizer, build_schedule, restore_optimizer
 
@@ -40,81 +42,149 @@ logger = logging.getLogger(__name__)
 def do_train(
     job: Job, should_resume: bool = False, overwrite: bool = False, heatmaps: bool = True
 ) -> None:
-    options, folder, store = job.options, job.folder, job.folder.checkpoints
-    trackers = hooks.build_trackers(options.trackers)
-    saved = None
+    """Trains the model that `job.cfg` describes. All ranks must call it.
+
+    Args:
+        should_resume: continue from the latest checkpoint in the output folder, if there is one.
+        overwrite: replace a run that is in the output folder.
+        heatmaps: whether the report shows heatmaps.
+
+    Raises:
+        UserError: for a mistake in the config or the data.
+        Stopped: after a signal, once a checkpoint has been saved.
+    """
+    trackers = hooks.build_trackers(job.options.trackers)
+    saved, weights = _open_checkpoints(job, should_resume, overwrite)
+
+    # Resolve the config against the data and the weights.
+    run = resolve(job.cfg, weights, resume=bool(saved), opener=job.opener)
+    _prepare_data_and_folder(job, run, saved, overwrite)
+
+    # Instantiate the model and the trainer.
+    model = _build_model(job, run, weights, is_new=not saved)
+    model_copy = hooks.plain_copy(model) if job.options.store_known_images else None
+    run = choose_cropping(job, run, lambda: model, weights, resume=bool(saved))
+    cfg = run.cfg
+    record = _record(run, job.config_text, model, job.device, saved.run if saved else None)
+    if cfg.train.fit_head and not saved:
+        job.device.place(model, record.channels_last)
+        is_needed = bool(job.options.fit_head)
+        fit_head(model, run.card, run.train, run.test, job.test_precision, is_needed)
+    trainer, average = build_trainer(
+        model, run.train.loader, cfg.optimizer, cfg.train, job.precision, job.use_ipex, saved
+    )
+
+    # Register the hooks. They run in this order after each step.
+    checkpoints = _build_checkpoints_hook(job, run, record, average)
+    evaluation = _build_evaluation_hook(job, run, checkpoints)
+    tester, eval_period = (evaluation.tester, evaluation.period) if evaluation else (None, 0)
+    tracking = hooks.Tracking(trackers, job.folder.path, cfg, is_new=not saved)
+    trainer.register_hooks(
+        [
+            None if saved else hooks.Begin(job.folder, job.config_text),
+            tracking,
+            hooks.LearningRate(build_schedule(cfg.get("lr_multiplier")), run.length.scores_start),
+            hooks.Averaging(average, job.options.ema.period) if average else None,
+            evaluation,
+            hooks.StoreOODFeatures(
+                model_copy, checkpoints, run.card, run.test, job.test_precision, job.stop.received
+            ),
+            *build(cfg.train.hooks),
+            hooks.FinalEvaluation(evaluation) if evaluation else None,
+            hooks.Logging(
+                job.folder.path, run.length, job.options.log_period, eval_period, evaluation
+            ),
+            hooks.Advice(job.folder, tester),
+            hooks.Report(job.folder, tester, run.card, heatmaps),
+            checkpoints,
+            hooks.StopOnSignal(job.stop, checkpoints),
+            hooks.WaitForRanks(every_step=bool(cfg.train.hooks)),
+        ]
+    )
+    log_plan(run, model, job.folder.path)
+
+    # Resume. There is no start if the saved run is already finished.
+    start: resume.Start | None = resume.Start()
+    if saved:
+        start = resume.load(saved, trainer, checkpoints.store, run.length.max_iter, evaluation)
+    del saved, weights  # they take as much memory as the model and the optimizer
+
+    # Train.
+    with handling(job.stop), tracking.running(job.stop.received):
+        if start:
+            _train_from(start, trainer, job, run.length.max_iter)
+
+
+def _open_checkpoints(
+    job: Job, should_resume: bool, overwrite: bool
+) -> tuple[Checkpoint | None, Checkpoint | None]:
+    """Returns the checkpoint to resume from, and the one that gives the model its weights."""
+    folder, options, saved = job.folder, job.options, None
     if should_resume or on_main(folder.is_elastic_restart):
+        store = folder.checkpoints
         saved = on_main(lambda: resume.find_start(store, job.config_text, options.seed))
     else:
         on_main(lambda: folder.check_free(overwrite))
-    initial = options.init_checkpoint
-    weights = saved or (on_main(lambda: open_checkpoint(initial)) if initial else None)
+    if saved or not (initial := options.init_checkpoint):
+        return saved, saved
+    return None, on_main(lambda: open_checkpoint(initial))
 
-    run = resolve(job.cfg, weights, resume=bool(saved))
-    cfg, card, train, test, length = run.cfg, run.card, run.train, run.test, run.length
+
+def _prepare_data_and_folder(
+    job: Job, run: Resolved, saved: Checkpoint | None, overwrite: bool
+) -> None:
+    """Checks the data, and that the run would overwrite none of the user's files."""
     if saved and saved.run and saved.card:
-        resume.check_data(saved.run, saved.card, train, card, options.allow_changed_data)
-    files, images = inputs_of(train, test)
-    files += [job.config_file, None if saved else initial]
-    on_main(lambda: folder.claim_for_training(not saved, overwrite, files, images))
-    _introduce_data(train, test, job.device)
+        allow_changed = job.options.allow_changed_data
+        resume.check_data(saved.run, saved.card, run.train, run.card, allow_changed)
+    files, images = inputs_of(run.train, run.test)
+    files += [job.config_file, None if saved else job.options.init_checkpoint]
+    on_main(lambda: job.folder.claim_for_training(not saved, overwrite, files, images))
+    check_and_log_data(run.train, run.test, job.device)
 
-    job.device.seed(cfg.train.seed)
-    model = build_model(card, weights, cfg.model, new_classes=not saved, resample=not saved)
-    check_model(model, card, test.image_sizes if test else [], train.image_sizes)
-    record = _record(run, job.config_text, model, job.device, saved.run if saved else None)
-    plain = hooks.plain_copy(model) if options.store_known_images else None
-    if cfg.train.fit_head and not saved:
-        job.device.place(model, record.channels_last)
-        fit_head(model, card, train, test, job.test_precision, is_needed=bool(options.fit_head))
-    trainer, average = build_trainer(
-        model, train.loader, cfg.optimizer, cfg.train, job.precision, job.use_ipex, saved
+
+def _build_model(job: Job, run: Resolved, weights: Checkpoint | None, is_new: bool) -> nn.Module:
+    job.device.seed(run.cfg.train.seed)
+    model = build_model(run.card, weights, run.cfg.model, new_classes=is_new, resample=is_new)
+    check_model(model, run.card, run.test.image_sizes if run.test else [], run.train.image_sizes)
+    return model
+
+
+def _build_checkpoints_hook(
+    job: Job, run: Resolved, record: RunRecord, average: MovingAverage | None
+) -> hooks.Checkpoints:
+    metadata = run.card.to_dict() | record.to_dict()
+    metadata[EARLIER_DATASETS] = list(map(to_mapping, run.history.datasets[1:]))
+    period = job.options.checkpointer.period
+    return hooks.Checkpoints(job.folder.checkpoints, run.length, period, metadata, average)
+
+
+def _build_evaluation_hook(
+    job: Job, run: Resolved, checkpoints: hooks.Checkpoints
+) -> hooks.Evaluation | None:
+    if not run.test:
+        return None
+    tester = AdvisingTester(
+        run.test,
+        run.cfg.dataloader.evaluator,
+        run.card,
+        job.folder.path,
+        job.test_precision,
+        job.stop.received,
+        functools.partial(open_test_split, run.cfg.dataloader.test, run.test),
+    )
+    options, metric = job.options, run.cfg.train.best_metric
+    return hooks.Evaluation(
+        tester, checkpoints, options.eval_period, metric, options.patience, options.lower_is_better
     )
 
-    stored = card.to_dict() | record.to_dict()
-    stored["format_version"] = max(card.format_version, record.dataset.format_version)
-    checkpoints = hooks.Checkpoints(store, length, options.checkpointer.period, stored, average)
-    tester, evaluation, eval_period = None, None, options.eval_period if test else 0
-    if test:
-        evaluator = cfg.dataloader.evaluator
-        scoring = folder.path, job.test_precision, job.stop.received
-        tester = AdvisingTester(test, evaluator, card, *scoring)
-        ranking = cfg.train.best_metric, options.patience, options.lower_is_better
-        evaluation = hooks.Evaluation(tester, checkpoints, eval_period, *ranking)
-    tracking = hooks.Tracking(trackers, folder.path, cfg, is_new=not saved)
-    trainer.register_hooks(
-        [
-            None if saved else hooks.Begin(folder, job.config_text),
-            tracking,
-            hooks.LearningRate(build_schedule(cfg.get("lr_multiplier")), length.scores_start),
-            hooks.Averaging(average, options.ema.period) if average else None,
-            evaluation,
-            hooks.StoreKnownImages(
-                plain, checkpoints, card, test, job.test_precision, job.stop.received
-            ),
-            *build(cfg.train.hooks),
-            hooks.Logging(folder.path, length, options.log_period, eval_period),
-            hooks.Advice(folder, tester),
-            hooks.Report(folder, tester, card, heatmaps),
-            checkpoints,
-            hooks.StopOnSignal(job.stop, checkpoints),
-        ]
-    )
-    _log_plan(run, model)
-    logger.info(f"Output:     {folder.path}")
 
-    start: resume.Start | None = resume.Start()
-    if saved:
-        start = resume.load(saved, trainer, store, length.max_iter, evaluation)
-    saved = weights = None  # they take as much memory as the model and the optimizer
-    with handling(job.stop), tracking.running(job.stop.received):
-        if not start:
-            return
-        with advising(trainer, options.gradient_checkpointing):
-            if start.iteration:
-                logged = start.iteration - start.repeat_hooks
-                on_main(lambda: folder.rewind(job.config_text, logged))
-            trainer.train(start.iteration, length.max_iter, start.repeat_hooks)
+def _train_from(start: resume.Start, trainer: Trainer, job: Job, max_iter: int) -> None:
+    with advising(trainer, job.options.gradient_checkpointing):
+        if start.iteration:
+            num_logged = start.iteration - start.repeat_hooks
+            on_main(lambda: job.folder.rewind(job.config_text, num_logged))
+        trainer.train(start.iteration, max_iter, start.repeat_hooks)
 
 
 def build_trainer(
@@ -126,7 +196,11 @@ def build_trainer(
     use_ipex: bool,
     saved: Checkpoint | None = None,
 ) -> tuple[Trainer, MovingAverage | None]:
-    """The order matters: all state is loaded before IPEX repacks it, and DDP comes last."""
+    """Builds the optimizer, the moving average of the weights (if enabled) and the trainer.
+
+    The order matters: all saved state is loaded before IPEX repacks it, and DDP wraps the model
+    last.
+    """
     device, options = precision.device, read_options(train_config)
     if options.sync_bn and comm.get_world_size() > 1:
         if device.is_gpu:
@@ -156,19 +230,10 @@ def build_trainer(
     return Trainer(wrapped, loader, optimizer, precision, *step), average
 
 
-def _introduce_data(train: Split, test: Split | None, device: Device) -> None:
-    train.place(device)
-    train.log("Training", "train")
-    if test:
-        test.place(device)
-        test.log("Validation", None if test.root == train.root else "test")
-    on_main(lambda: warn_of_leaks(train.dataset, test and test.dataset))
-    on_main(lambda: warn_of_lost_contrast(train.dataset))
-
-
 def _record(
     run: Resolved, config: str, model: nn.Module, device: Device, earlier: RunRecord | None
 ) -> RunRecord:
+    """Describes the run for its checkpoints. `earlier` is the record of the run being resumed."""
     return RunRecord(
         run.cfg.train.seed,
         config,
@@ -180,21 +245,3 @@ def _record(
         defaults=earlier.defaults if earlier else RunRecord.defaults,
         suggested=dict(run.cfg.get("suggested") or {}),
     )
-
-
-def _log_plan(run: Resolved, model: nn.Module) -> None:
-    name = run.card.network.name if run.card.network else type(network_of(model)).__name__
-    logger.info(f"Model:      {name}, {sum(p.numel() for p in model.parameters()):,} parameters")
-    train, length = run.train, run.length
-    plan = [f"{length.max_iter:,} iterations"]
-    if not length.trains:
-        plan = ["one iteration, which changes no weight"]
-    elif length.epochs:
-        plan[0] += f" ({length.epochs:.3g} epochs)"
-    if train.can_seek:
-        plan += [f"batch {train.total_batch_size}", f"{train.num_workers} workers a process"]
-    if train.transform:
-        size = train.transform.size
-        plan.append(f"{size if isinstance(size, int) else in_words(size)} px")
-        plan[-1] += " with padding" if train.transform.pad else ""
-    logger.info(f"Schedule:   {', '.join(plan)}, seed {run.cfg.train.seed}")

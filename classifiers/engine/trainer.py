@@ -1,4 +1,4 @@
-"""The training step."""
+"""The training loop and its step: forward pass, backward pass and optimizer update."""
 
 import contextlib
 import math
@@ -14,11 +14,11 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 from classifiers.data import Batch
-from classifiers.data.sampler import scramble
+from classifiers.data.loading.sampler import scramble
 from classifiers.data.splits import Split
 from classifiers.device import Precision
 from classifiers.device.distributed import gather_all
-from classifiers.errors import UserError, require
+from classifiers.utils.errors import UserError, require
 
 _STEP_STREAM = 4  # follows the sampler's random streams
 _MAX_UNCHECKED_STEPS = 1000
@@ -31,7 +31,7 @@ class EndRun(BaseException):
 
 @dataclass
 class Meter:
-    """Totals over the steps of this job. Evaluation and saving do not count."""
+    """Counts the steps, images and seconds of this job, without evaluation and saving."""
 
     steps: int = 0
     images: int = 0
@@ -43,11 +43,11 @@ class Meter:
 
 
 class Trainer(TrainerBase):
-    """Like detectron2's `AMPTrainer`, on any device, and without waiting for it at each step.
+    """Like detectron2's `AMPTrainer`, but for any device, and it does not synchronize each step.
 
     Attributes:
         net: the model without its DDP wrapper.
-        batch: that of the step in progress, or of the one that failed.
+        batch: the batch of the step that is in progress or has failed.
     """
 
     max_iter: int
@@ -87,7 +87,11 @@ class Trainer(TrainerBase):
         self.max_iter = self.iter + 1 if value else self.max_iter
 
     def train(self, start_iter: int, max_iter: int, repeat_hooks: bool = False) -> None:
-        """`repeat_hooks`: begin with the `after_step` of the step before, which did not finish."""
+        """Runs the steps from `start_iter` up to `max_iter`.
+
+        Args:
+            repeat_hooks: first run `after_step` for the previous step, where it did not finish.
+        """
         self._repeat_hooks = repeat_hooks
         self.split.seek(start_iter, max_iter)
         with self.reading(), contextlib.suppress(EndRun):
@@ -95,7 +99,7 @@ class Trainer(TrainerBase):
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[None]:
-        """The loader's workers live for as long as this does."""
+        """Starts reading batches. The loader's workers stop when the block ends."""
         with contextlib.closing(self._cycle()) as self._batches:
             yield
 
@@ -124,7 +128,7 @@ class Trainer(TrainerBase):
             )
 
     def run_step(self) -> None:
-        # Dropout and mixup follow from the step, so there is no generator state to save.
+        # Seeding each step makes dropout and mixup repeatable, with no generator state to save.
         seed = scramble(self.seed, _STEP_STREAM, self.iter, comm.get_rank())
         self.precision.device.seed(int(seed[0]))
         start = time.perf_counter()
@@ -135,8 +139,8 @@ class Trainer(TrainerBase):
         totals: dict[str, Any] = {}
         parts = _split(data, self.accumulate)
         for number, (part, share) in enumerate(parts, 1):
-            hold = number < len(parts) and isinstance(self.model, DistributedDataParallel)
-            with self.model.no_sync() if hold else contextlib.nullcontext():  # type: ignore[operator]
+            skips_sync = number < len(parts) and isinstance(self.model, DistributedDataParallel)
+            with self.model.no_sync() if skips_sync else contextlib.nullcontext():  # type: ignore[operator]
                 with self.precision.autocast():
                     losses = self.model(part)
                 if isinstance(losses, Mapping):
@@ -190,12 +194,14 @@ class Trainer(TrainerBase):
     def _non_finite(self) -> set[str]:
         tensors = {k: v for k, v in self.net.state_dict().items() if torch.is_tensor(v)}
         for number, state in enumerate(self.optimizer.state.values()):
-            held = {key: value for key, value in state.items() if torch.is_tensor(value)}
-            tensors |= {f"the optimizer's {key} {number}": value for key, value in held.items()}
+            state_tensors = {key: value for key, value in state.items() if torch.is_tensor(value)}
+            tensors |= {
+                f"the optimizer's {key} {number}": value for key, value in state_tensors.items()
+            }
         return {name for name, tensor in tensors.items() if not tensor.isfinite().all()}
 
     def check_weights(self) -> None:
-        """A non-finite gradient spoils the weights a step before any loss shows it."""
+        """Raises if a weight is NaN or infinite. That happens a step before the loss shows it."""
         if broken := sorted(self._non_finite() - self._infinite_by_design):
             raise UserError(
                 f"Training diverged: {broken[0]} is not finite (NaN or infinite) after iteration "
@@ -210,9 +216,11 @@ class Trainer(TrainerBase):
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """All but the optimizer's state, which must be in place before IPEX wraps it."""
-        known = {type(hook).__qualname__ for hook in self._hooks}
-        hooks = {name: value for name, value in state.get("hooks", {}).items() if name in known}
+        """Loads all state but the optimizer's, which must be loaded before IPEX wraps it."""
+        registered = {type(hook).__qualname__ for hook in self._hooks}
+        hooks = {
+            name: value for name, value in state.get("hooks", {}).items() if name in registered
+        }
         super().load_state_dict(state | {"hooks": hooks})
         if state["grad_scaler"]:
             self.grad_scaler.load_state_dict(state["grad_scaler"])
@@ -221,11 +229,13 @@ class Trainer(TrainerBase):
 
 
 class Hook(HookBase):
+    """detectron2's `HookBase`, with `trainer` typed as our `Trainer`."""
+
     trainer: Trainer
 
 
 def batch_size_of(data: Any) -> int:
-    """The images in a batch: a pair, a dict of tensors, or detectron2's list of dicts."""
+    """Counts the images in a batch: a pair, a dict of tensors, or detectron2's list of dicts."""
     items = list(data.values()) if isinstance(data, Mapping) else data
     if not isinstance(items, list | tuple) or not items:
         return 0
@@ -246,4 +256,4 @@ def _split(data: Any, count: int) -> list[tuple[Any, float]]:
     )
     batch, size = data if isinstance(data, Batch) else Batch(data), len(data[0])
     spans = [(size * part // count, size * (part + 1) // count) for part in range(count)]
-    return [(batch.part(a, b), (b - a) / size) for a, b in spans if b > a]
+    return [(batch.part(start, end), (end - start) / size) for start, end in spans if end > start]

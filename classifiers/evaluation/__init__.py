@@ -1,8 +1,6 @@
-"""Scoring a model, and saying where it is wrong."""
+"""Scoring a model on a dataset, and comparing the scores of two runs."""
 
 from classifiers.evaluation.accuracy import ClassificationAcc
 from classifiers.evaluation.loop import evaluate
-from classifiers.evaluation.multi_label import MultiLabelPredictions
-from classifiers.evaluation.predictions import Predictions
 
-__all__ = ["ClassificationAcc", "MultiLabelPredictions", "Predictions", "evaluate"]
+__all__ = ["ClassificationAcc", "evaluate"]

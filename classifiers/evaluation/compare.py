@@ -1,146 +1,130 @@
-"""Two runs, image by image."""
+"""Compares the evaluations of two runs: image by image, by custom metrics, and by settings."""
 
-import json
-import math
 import os
-from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from scipy.stats import binomtest, norm
+from detectron2.evaluation.testing import flatten_results_dict
 
-from classifiers.checkpoint.card import LABEL_SEPARATOR, MULTI_LABEL, SINGLE_LABEL
-from classifiers.config import differences
-from classifiers.errors import UserError, require
-from classifiers.files import read_csv
+from classifiers.evaluation.custom_metrics import custom_metrics, is_number
+from classifiers.evaluation.settings import differing_settings
+from classifiers.tasks import DEFAULT_TASK, task_type
+from classifiers.tasks.metrics import format_number
+from classifiers.utils.errors import UserError, require
+from classifiers.utils.files import read_csv
+from classifiers.utils.validation import parse_json
 
-_CLASSES_SHOWN = 10
-
-
-class _Outcome(NamedTuple):
-    labels: frozenset[str]
-    predicted: frozenset[str]
-
-    @property
-    def is_right(self) -> bool:
-        return self.labels == self.predicted
+_CUSTOM_METRICS_SHOWN = 30
 
 
-def _read_run(run: Path) -> tuple[dict[str, Any], dict[str, _Outcome]]:
-    """Its eval.json, and each image's outcome by its path within its dataset."""
+@dataclass(frozen=True)
+class _Description:
+    """The entries of eval.json that say what was scored."""
 
-    def names(cell: str) -> frozenset[str]:
-        has_several = scores.get("task") == MULTI_LABEL
-        return frozenset(filter(None, cell.split(LABEL_SEPARATOR)) if has_several else [cell])
+    task: str = DEFAULT_TASK
+    root: str | None = None
+    weights: str | None = None
 
+
+class _Evaluation(NamedTuple):
+    """What a run's folder holds about its latest evaluation."""
+
+    task: str
+    scores: dict[str, float]  # every number in eval.json, by its flattened name
+    custom_names: list[str]
+    outcomes: Any  # from `Predictions.read_outcomes`; None without predictions.csv
+
+
+def _read_evaluation(run: Path) -> _Evaluation:
     try:
-        rows, scores = (
-            read_csv(run / "predictions.csv"),
-            json.loads((run / "eval.json").read_bytes()),
-        )
-        root = os.path.join(scores.get("root") or "", "")
-        return scores, {
-            row["path"].removeprefix(root): _Outcome(names(row["label"]), names(row["prediction"]))
-            for row in rows
-        }
-    except (OSError, ValueError, KeyError) as error:
+        content = (run / "eval.json").read_bytes()
+        description = parse_json(_Description, content, "eval.json")
+        results = parse_json(dict[str, object], content, "eval.json")
+        kind = task_type(description.task).predictions_type
+        scores = {k: v for k, v in flatten_results_dict(results).items() if is_number(v)}
+        custom_names, outcomes = list(custom_metrics(results, kind)), None
+        # A custom evaluator on its own writes no predictions.csv.
+        if not custom_names or (run / "predictions.csv").exists():
+            root = os.path.join(description.root or "", "")
+            rows = {
+                row["path"].removeprefix(root): row for row in read_csv(run / "predictions.csv")
+            }
+            outcomes = kind.read_outcomes(rows, results)
+        return _Evaluation(description.task, scores, custom_names, outcomes)
+    except (OSError, ValueError, KeyError, RecursionError) as error:
         raise UserError(
             f"{run} holds no evaluation to compare ({error}). Give a run's output folder, with its "
             "eval.json and predictions.csv."
         ) from error
 
 
-def _title(run: Path) -> str:
-    """`--eval-only` may have scored other weights in this folder than the run's last."""
-    weights = json.loads((run / "eval.json").read_bytes()).get("weights")
-    return f"{run} (scoring {weights})" if weights else str(run)
-
-
 def compare_runs(run_a: Path, run_b: Path) -> dict[str, Any]:
-    """On the images that both scored under the same label. The test is McNemar's exact one."""
-    (scores_a, a), (scores_b, b) = _read_run(run_a), _read_run(run_b)
-    task = scores_a.get("task", SINGLE_LABEL)
-    require(task == scores_b.get("task", SINGLE_LABEL), "Only one run has several labels an image.")
-    pairs = [(a[path], b[path]) for path in a if path in b and a[path].labels == b[path].labels]
-    require(pairs, "The two runs scored no image in common. Evaluate both on the same data.")
-    count = len(pairs)
-    only_a = sum(one.is_right and not other.is_right for one, other in pairs)
-    only_b = sum(other.is_right and not one.is_right for one, other in pairs)
-    sizes, changed = Counter(name for one, _ in pairs for name in one.labels), only_a + only_b
-    # A class gains an image that it now finds or, with several labels, no longer claims wrongly.
-    gained, lost = Counter[str](), Counter[str]()
-    for one, other in pairs:
-        for name in one.predicted ^ other.predicted:
-            if name in one.labels or task == MULTI_LABEL:
-                (gained if (name in other.predicted) == (name in one.labels) else lost)[name] += 1
-    # Agresti and Min's interval for paired proportions: half an image more in each of four cells.
-    centre = (only_b - only_a) / (count + 2)
-    reach = norm.ppf(0.975) * math.sqrt(((changed + 1) / (count + 2) - centre**2) / (count + 2))
-    moved = sorted(
-        (n for n in sorted({*gained, *lost}) if gained[n] != lost[n]),
-        key=lambda n: -abs(gained[n] - lost[n]),
+    """Compares two runs on the images that both scored under the same label.
+
+    Returns:
+        What `classifiers compare --json` writes. If either run has custom metrics, the entry
+        `custom_metrics` has both runs' values. If either has no predictions.csv because it used
+        only a custom evaluator, the entries about images are left out.
+
+    Raises:
+        UserError: a folder holds no evaluation, or the runs differ in task or share no image.
+    """
+    a, b = _read_evaluation(run_a), _read_evaluation(run_b)
+    require(
+        a.task == b.task,
+        f"The runs cannot be compared, because their tasks differ: {a.task} and {b.task}.",
     )
-    files = [run / "config.yaml" for run in (run_a, run_b)]
-    has_configs = all(file.is_file() for file in files)
-    config = differences(*(file.read_text("utf-8") for file in files)) if has_configs else {}
-    config.pop("train.output_dir", None)
-    return {
-        "num_images": count,
-        "num_left_out": len({*a, *b}) - count,
-        "accuracy_a": sum(one.is_right for one, _ in pairs) / count,
-        "accuracy_b": sum(other.is_right for _, other in pairs) / count,
-        "difference": (only_b - only_a) / count,
-        "difference_ci95": [max(centre - reach, -1), min(centre + reach, 1)],
-        "only_a_right": only_a,
-        "only_b_right": only_b,
-        "p_value": float(binomtest(only_b, changed).pvalue) if changed else 1.0,
-        "classes": {n: {"gained": gained[n], "lost": lost[n], "support": sizes[n]} for n in moved},
-        "task": task,
-        **{
-            f"{key}_{side}": scores[key]
-            for key in ("mean_average_precision",)
-            for side, scores in (("a", scores_a), ("b", scores_b))
-            if key in scores and task == MULTI_LABEL
-        },
-        "config": config if has_configs else None,
-    }
+    kind, result = task_type(a.task).predictions_type, {}
+    if a.outcomes is not None and b.outcomes is not None:
+        result = kind.compare(a.outcomes, b.outcomes)
+    result["task"] = a.task
+    for name in kind.COMPARED_TITLES:
+        for side, evaluation in (("a", a), ("b", b)):
+            if name in evaluation.scores:
+                result[f"{name}_{side}"] = evaluation.scores[name]
+    if names := dict.fromkeys(a.custom_names + b.custom_names):
+        result["custom_metrics"] = {n: {"a": a.scores.get(n), "b": b.scores.get(n)} for n in names}
+    has_configs = all((run / "config.yaml").is_file() for run in (run_a, run_b))
+    return result | {"config": differing_settings(run_a, run_b) if has_configs else None}
 
 
 def describe_comparison(result: dict[str, Any], run_a: Path, run_b: Path) -> str:
-    low, high = (100 * bound for bound in result["difference_ci95"])
-    better = "B" if result["difference"] > 0 else "A"
-    verdict = (
-        f"{better} is better by more than noise"
-        if result["p_value"] < 0.05
-        else "This could be noise"
-    )
-
-    def scores(side: str) -> str:
-        share, precision = result[f"accuracy_{side}"], result.get(f"mean_average_precision_{side}")
-        return (
-            f"accuracy {share:.2%}"
-            if precision is None
-            else f"exact match {share:.2%} (mAP {precision:.2%})"
-        )
-
-    lines = [
-        f"A  {scores('a')}  {_title(run_a)}",
-        f"B  {scores('b')}  {_title(run_b)}",
-        f"B - A: {100 * result['difference']:+.2f} points (95%: {low:+.2f} to {high:+.2f}) "
-        f"on {result['num_images']:,} images",
-        f"{verdict}: only A is right on {result['only_a_right']:,} and only B on "
-        f"{result['only_b_right']:,}, p = {result['p_value']:.3g} (McNemar's paired test).",
-        "That covers the choice of images, not the luck of the training seed.",
-    ]
-    if result["num_left_out"]:
+    """Formats the result of `compare_runs` for the console."""
+    if result.keys() & {"num_images", "outputs"}:
+        kind = task_type(result["task"]).predictions_type
+        lines = list(kind.describe_comparison(result, [_title(run_a), _title(run_b)]))
         lines.append(
-            f"warning: {result['num_left_out']:,} images are in one run only, or relabelled."
+            "The test allows for the choice of images, but not for the effect of the training seed."
         )
-    lines += ["", "Classes that moved most:" if result["classes"] else "No class moved."]
-    for name, row in list(result["classes"].items())[:_CLASSES_SHOWN]:
-        lines.append(f"  {row['gained'] - row['lost']:+4d} of {row['support']:<6,}{name}")
+    else:
+        lines = [f"A  {_title(run_a)}", f"B  {_title(run_b)}"]
+        lines.append(
+            "The images are not compared, because a run has no predictions.csv. To get one, list "
+            "ClassificationAcc beside your own evaluator in dataloader.evaluator."
+        )
+    if metrics := result.get("custom_metrics"):
+        lines += ["", "Custom metrics, A -> B (each on all of its run's images):"]
+        lines += _describe_custom_metrics(metrics)
     config = result["config"]
-    nothing = "A config.yaml is missing." if config is None else "The configs are the same."
-    lines += ["", "Config, A -> B:" if config else nothing]
+    no_changes = "A config.yaml is missing." if config is None else "The configs are the same."
+    lines += ["", "Config, A -> B:" if config else no_changes]
     lines += [f"  {key}: {old!r} -> {new!r}" for key, (old, new) in (config or {}).items()]
     return "\n".join(lines)
+
+
+def _title(run: Path) -> str:
+    """Also names the scored weights, since after `--eval-only` they need not be the run's last."""
+    weights = parse_json(_Description, (run / "eval.json").read_bytes(), "eval.json").weights
+    return f"{run} (scoring {weights})" if weights else str(run)
+
+
+def _describe_custom_metrics(metrics: dict[str, dict[str, Any]]) -> Iterator[str]:
+    for name, values in list(metrics.items())[:_CUSTOM_METRICS_SHOWN]:
+        a, b = values["a"], values["b"]
+        old, new = ("none" if value is None else format_number(value) for value in (a, b))
+        change = "" if a is None or b is None else f" ({'+' * (b >= a)}{format_number(b - a)})"
+        yield f"  {name}: {old} -> {new}{change}"
+    if len(metrics) > _CUSTOM_METRICS_SHOWN:
+        yield f"  and {len(metrics) - _CUSTOM_METRICS_SHOWN:,} more, which --json lists"

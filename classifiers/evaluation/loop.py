@@ -1,4 +1,4 @@
-"""The evaluation loop."""
+"""`evaluate`: runs a model over a loader and passes its outputs to an evaluator."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -9,16 +9,15 @@ from detectron2.evaluation import DatasetEvaluator
 from detectron2.evaluation.evaluator import inference_context
 from torch import nn
 
-from classifiers.data import Batch
+from classifiers.data.loading.loader import EvalLoader
+from classifiers.data.loading.readability import TEST_LIMIT_KEY
 from classifiers.data.splits import Split
 from classifiers.device import CPU, Device, Precision
-from classifiers.device.distributed import copy_from_main, gather_all, start_maximum
-from classifiers.errors import Stopped
-from classifiers.evaluation.accuracy import ClassificationAcc, ours_among
-from classifiers.evaluation.flipping import FlipAveraged
-from classifiers.logs import progress_bar
-
-_END = object()
+from classifiers.device.distributed import copy_from_main, gather_all
+from classifiers.evaluation.accuracy import ClassificationAcc, builtin_evaluators
+from classifiers.inference.flipping import FlipAveraged
+from classifiers.inference.loop import in_lockstep, run_batches
+from classifiers.utils.logs import progress_bar
 
 
 def evaluate(
@@ -29,40 +28,41 @@ def evaluate(
     precision: Precision | None = None,
     stop_signal: Callable[[], int] = lambda: 0,
 ) -> dict[str, Any]:
-    """Like detectron2's `inference_on_dataset`, but it seldom waits for the device.
+    """Scores a model. It is like detectron2's `inference_on_dataset`, but waits less for a GPU.
 
-    All ranks must call it, and all get the results.
+    In a distributed job, all ranks must call it, and all of them get the results.
 
     Args:
-        evaluator: by default, a `ClassificationAcc`.
-        precision: by default, fp32.
-        stop_signal: gives a signal's number once the evaluation should end with `Stopped`.
+        model: takes a batch of `(images, labels)` and returns logits.
+        loader: yields such batches.
+        evaluator: computes the metrics. By default, it is a `ClassificationAcc`.
+        precision: the precision of the forward pass. By default, it is fp32.
+        stop_signal: returns a signal's number when the evaluation should stop, and otherwise 0.
+
+    Returns:
+        The evaluator's metrics by name, with arrays and tensors converted to lists and numbers.
+
+    Raises:
+        UserError: more images are unreadable than the loader's `max_unreadable` allows, or all
+            images of a class are.
+        Stopped: `stop_signal` reported a signal.
     """
     evaluator, split = evaluator or ClassificationAcc(), Split(loader)
     precision = precision or Precision(next((Device(p.device) for p in model.parameters()), CPU))
     # Each rank has its own BatchNorm statistics, and rank 0's are the ones that are saved.
     copy_from_main(model.buffers(), precision.device)
     evaluator.reset()
-    flips = any(part.flip_averaging for part in ours_among(evaluator))
-    forward = FlipAveraged(model) if flips else model
+    averages_flips = any(part.flip_averaging for part in builtin_evaluators(evaluator))
+    forward = FlipAveraged(model) if averages_flips else model
     bar = progress_bar(loader, "evaluating", split.num_batches, leave=False)
-    batches = iter(bar)
     with bar, inference_context(model), torch.no_grad():
-        while True:
-            data: Any = next(batches, _END)
-            signal, anyone_has_more = start_maximum(stop_signal(), data is not _END)()
-            if signal:
-                raise Stopped(signal)
-            if not anyone_has_more:
-                break
-            if isinstance(data, Batch) and not len(data[1]):  # all of it unreadable
-                evaluator.process(data, torch.empty(0, 1))
-            elif data is not _END:
-                with precision.autocast():
-                    outputs = forward(data)
-                evaluator.process(data, outputs)
+        for batch, outputs in run_batches(forward, in_lockstep(bar, stop_signal), precision):
+            evaluator.process(batch, torch.empty(0, 1) if outputs is None else outputs)
     split.share_unreadable()
-    # Many evaluators answer only on rank 0.
+    if isinstance(loader, EvalLoader):
+        failed = set[int]().union(*gather_all(loader.failed))
+        loader.require_readable(failed, len(loader.dataset), TEST_LIMIT_KEY)
+    # Many evaluators return their results only on rank 0.
     return gather_all(_without_arrays(evaluator.evaluate() or {}))[0]
 
 

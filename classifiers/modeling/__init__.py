@@ -1,4 +1,4 @@
-"""`ClassificationNet`, the networks inside it, and their weights."""
+"""Builds networks, loads their weights and wraps them in `ClassificationNet`."""
 
 from classifiers.modeling.build import build_model
 from classifiers.modeling.classification_net import ClassificationNet

@@ -1,4 +1,4 @@
-"""The one way in which a model is made: for training, scoring, prediction and export."""
+"""Builds a model from its card and weights, for training, evaluation, prediction and export."""
 
 import logging
 from collections.abc import Iterable
@@ -9,15 +9,19 @@ from detectron2.config import LazyCall
 from torch import nn
 
 from classifiers.checkpoint import Checkpoint, ModelCard
-from classifiers.checkpoint.card import SINGLE_LABEL
 from classifiers.config import build
-from classifiers.errors import UserError, require
+from classifiers.config.nodes import literal
+from classifiers.modeling.channels import declared_channels
 from classifiers.modeling.classification_net import ClassificationNet
 from classifiers.modeling.config import apply_card
-from classifiers.modeling.networks import build_network
+from classifiers.modeling.inherited_head import adapt_to_targets, kept_rows
+from classifiers.modeling.networks import build_network, check_stored_network
 from classifiers.modeling.providers.generic import AUXILIARY, trial
+from classifiers.modeling.size_limit import size_limit
 from classifiers.modeling.weights import load_weights
-from classifiers.sizes import Size, in_words, shape_of
+from classifiers.tasks import task_type
+from classifiers.utils.errors import UserError, require
+from classifiers.utils.sizes import Size, in_words, shape_of
 
 logger = logging.getLogger(__name__)
 
@@ -31,43 +35,59 @@ def build_model(
     new_classes: bool = False,
     resample: bool = True,
 ) -> nn.Module:
-    """The model that `card` describes, with all of `weights`.
+    """Builds the model that `card` describes, and loads its weights.
 
     Args:
-        config: the `model` of a resolved config. It adds custom parts, and those for training.
-        ema: take the EMA weights.
-        new_classes: the weights may be for other classes. The head keeps those that it knows.
-        resample: the weights may be for another image size.
+        card: the model's task, classes, network and preprocessing.
+        weights: the checkpoint to load, if any.
+        config: the `model` node of a resolved config, which adds custom parts and training
+            settings. It is required for a custom network.
+        ema: load the EMA weights, if the checkpoint has them.
+        new_classes: allow weights that were trained on other classes. The new head keeps the rows
+            of the classes and numbers that both have.
+        resample: allow weights that were trained at another image size.
+
+    Returns:
+        The model, which is a `ClassificationNet` unless the config builds something else.
+
+    Raises:
+        UserError: if the model cannot be built, or the weights do not fit it.
     """
     if config is None:
-        require(card.network, "The model has a custom network, which only its config can build.")
-        network = LazyCall(build_network)(**vars(card.network))
+        if not card.network:
+            raise UserError("The model has a custom network, which only its config can build.")
+        network = LazyCall(build_network)(**literal(vars(check_stored_network(card.network))))
         config = LazyCall(ClassificationNet)(model=network)
         apply_card(config, card)
-    model = build(config)
+    # A custom loss may contain a network of any size, such as a teacher, so it lifts the size
+    # limit.
+    name = card.network.name if card.network and config.get("loss") is None else None
+    with size_limit(weights, name, len(card.class_names or ()) if new_classes else 0):
+        model = build(config)
     require(isinstance(model, nn.Module), "`model` in the config must give a torch.nn.Module.")
     if weights:
-        theirs = weights.card.class_names if weights.card else None
-        old_row = {name: row for row, name in enumerate(theirs or ())}
-        rows = {
-            n: old_row[name] for n, name in enumerate(card.class_names or ()) if name in old_row
-        }
-        differ = theirs and card.class_names and theirs != card.class_names
+        saved_classes = weights.card.class_names if weights.card else None
+        rows = kept_rows(weights.card, card) if weights.card else {}
+        is_same_head = saved_classes == card.class_names and len(rows) == len(saved_classes or ())
+        classes_differ = saved_classes and card.class_names and not is_same_head
         load_weights(
             model,
             weights.ema if ema and weights.ema else weights.model,
             weights.origin,
-            "keep" if not new_classes else "new" if differ else "fit",
+            "keep" if not new_classes else "new" if classes_differ else "fit",
             _hint(weights.card),
-            known_rows=rows,
+            kept_rows=rows,
             resample=resample,
             trained_at=weights.card.preprocessing.image_size if weights.card else None,
         )
+        if new_classes and weights.card:
+            adapt_to_targets(model, weights.card, card)
     logger.debug(f"Model:\n{model}")
     return model
 
 
 def _hint(card: ModelCard | None) -> str:
+    """Returns advice for the error that is raised when a checkpoint's weights do not fit."""
     if card and card.network:
         settings = {"name": card.network.name, "options": card.network.options}
         keys = " ".join(f"model.model.{key}={value}" for key, value in settings.items() if value)
@@ -78,7 +98,10 @@ def _hint(card: ModelCard | None) -> str:
 def check_model(
     model: nn.Module, card: ModelCard, eval_sizes: Iterable[Size], train_sizes: Iterable[Size] = ()
 ) -> None:
-    """Tries images of each size, to fail now rather than later or in a device-side assertion."""
+    """Runs the model on each image size, and checks its outputs against the classes.
+
+    A mistake then gives a clear error at the start, rather than a device-side assertion later.
+    """
     if not isinstance(model, ClassificationNet):
         return
     outputs = None
@@ -89,20 +112,28 @@ def check_model(
                 outputs = model((images, None)).shape[1]
             if training and any(AUXILIARY.search(name) for name, _ in model.named_modules()):
                 with trial(model, training=True):
-                    model.model(model.normalize(images.to(model.device)))
+                    model.model(model.normalize(images.to(model.device))[:, : model.channels])
         except (RuntimeError, AssertionError, ValueError) as error:
+            if (channels := declared_channels(model.model)) not in (None, 0, 1, 3):
+                raise UserError(
+                    f"The network's first convolution takes {channels} channels, but images have "
+                    f"three, or one for a grey network. At {in_words(size)}, it fails: {error}"
+                ) from error
             raise UserError(
                 f"The network does not take images of {in_words(size)}: {error}. Set "
                 "dataloader.image_size and dataloader.train_image_size; a network for one size, "
                 "such as ViT, takes no dataloader.train.dataset.transform.start_size."
             ) from error
+    if model.channels == 1:
+        logger.info("The network takes one channel, so images are converted to grey.")
     if outputs is None:
         return
     classes = len(card.class_names or ())
     mismatch = f"The network has {outputs} outputs, but there are {classes} classes"
     advice = "Set model.model.num_classes=null to follow the dataset."
     require(outputs >= classes, f"{mismatch}. {advice}")
-    require(outputs == classes or not classes or card.task == SINGLE_LABEL, f"{mismatch}. {advice}")
+    allows_spare = task_type(card.task).allows_spare_outputs
+    require(outputs == classes or not classes or allows_spare, f"{mismatch}. {advice}")
     if outputs > classes > 0:
         logger.warning(f"{mismatch}, so the others are never predicted. {advice}")
     require(

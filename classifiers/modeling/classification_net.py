@@ -1,4 +1,4 @@
-"""The model that detectron2's engine sees: a batch in, a loss or logits out."""
+"""`ClassificationNet` wraps a network with input normalisation, batch augmentation and a loss."""
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
@@ -7,13 +7,14 @@ from typing import Any
 import torch
 from torch import nn
 
-from classifiers.checkpoint.card import SINGLE_LABEL
+from classifiers.checkpoint import Target
 from classifiers.device import BufferPool, Device
-from classifiers.errors import require, suggestion
 from classifiers.modeling.batch_transforms import Blend, erase, mix
+from classifiers.modeling.channels import grey_weights, takes_one_channel
 from classifiers.modeling.providers import provider_of
-from classifiers.modeling.tasks import task_named
-from classifiers.sizes import GivenSize
+from classifiers.tasks import DEFAULT_TASK, task_named
+from classifiers.utils.errors import require, suggestion
+from classifiers.utils.sizes import GivenSize
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
@@ -22,7 +23,7 @@ _floats = BufferPool(spare=1)
 
 
 class Normalize(nn.Module):
-    """From uint8 to normalised floats. Float input counts as normalised already."""
+    """Converts uint8 images to normalised floats. Float input is assumed to be normalised."""
 
     scale: torch.Tensor
     shift: torch.Tensor
@@ -43,6 +44,8 @@ class Normalize(nn.Module):
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         if images.dtype != torch.uint8:
             return images
+        if images.dim() == 4 and images.shape[1] == 1:  # from a custom transform
+            images = images.expand(-1, 3, -1, -1)
         traced = torch.compiler.is_compiling() or torch.jit.is_tracing()
         if not traced and images.is_cpu and images.is_contiguous() and images.numel():
             floats = _floats.take(images.shape, self.scale.dtype).copy_(images)
@@ -52,7 +55,9 @@ class Normalize(nn.Module):
 
 
 def per_channel(name: str, value: Sequence[float] | float) -> list[float]:
-    values = [float(value)] * 3 if isinstance(value, int | float) else list(map(float, value))
+    """Validates a mean or a std, and returns it as one number for each of the three channels."""
+    values = [float(value)] if isinstance(value, int | float) else list(map(float, value))
+    values = values * 3 if len(values) == 1 else values
     require(
         len(values) == 3 and max(values) <= 1,
         f"{name} must be one number or three, on a scale of 0 to 1, not {value}.",
@@ -61,28 +66,47 @@ def per_channel(name: str, value: Sequence[float] | float) -> list[float]:
 
 
 class ClassificationNet(nn.Module):
-    """Takes one `(images, labels)` pair. Returns the loss when training, and logits otherwise.
+    """Wraps a network for detectron2's engine.
+
+    It is called with one `(images, labels)` pair. It returns the loss in training mode, and the
+    logits otherwise.
 
     Args:
-        mean, std: for uint8 images, on a scale of 0 to 1. By default, ImageNet's.
-        class_weights: a weight in the loss for each class, or `balanced` for the engine to work
-            them out from the training labels.
-        erasing: probability of blanking a random rectangle of each image.
-        mixup, cutmix: the alpha of each, or 0. With both, each batch gets one of them.
-        freeze_backbone: train only the head. Implies `freeze_batch_norm`.
+        model: the network, which maps normalised images to logits. If it takes one channel, the
+            images are converted to grey for it.
+        mean, std: the normalisation of uint8 images, on a scale of 0 to 1. The default is
+            ImageNet's.
+        label_smoothing: the amount of label smoothing in the built-in loss, from 0 to 1.
+        class_weights: each class's weight in the loss. In a config, `balanced` makes the engine
+            compute them from the training labels.
+        erasing: the probability of blanking a random rectangle of each image.
+        mixup, cutmix: the alpha of each, or 0 to turn it off. If both are on, each batch gets one
+            of them at random.
+        freeze_backbone: train only the head. This implies `freeze_batch_norm`.
         freeze_batch_norm: keep the BatchNorm statistics that came with the weights. The engine
-            turns it off if none came.
-        loss: in place of the task's: `loss(logits, targets)` gives a number, or one for each image.
-            `label_smoothing` and `class_weights` are not applied to it.
-        aux_loss_weight: of the loss of each set of auxiliary logits, such as Inception's.
-        head: the name of the layer that gives the logits. By default, the one that runs last.
-        image_size: a size that the network takes, to find that layer with.
-        task: the kind of label.
-        mix_targets: with mixup or cutmix, `loss` gets the mixed targets, N x classes. Otherwise its
-            values for the two labels are mixed, which is the same only if it is linear in them.
+            turns this off if the weights have none.
+        loss: a custom loss. `loss(logits, targets)` returns one number, or one for each image.
+            `label_smoothing` and `class_weights` do not apply to it. Its targets are the task's
+            encoded labels, so numbers are standardised, and an unknown label is NaN.
+        aux_loss_weight: the weight of the loss on each set of auxiliary logits, such as
+            Inception's.
+        head: the name of the layer that produces the logits. By default, it is the layer that runs
+            last.
+        image_size: an input size that the network accepts, which is used to find that layer.
+        task: the kind of label, `single_label`, `multi_label`, `regression` or `multi_output`.
+        targets: the columns that the last two predict. The engine fills them in.
+        mix_targets: with mixup or cutmix, pass the mixed N x classes targets to `loss`. Otherwise
+            `loss` is computed for each of the two labels and the results are mixed, which is
+            equivalent only if the loss is linear in the targets.
+        new_batch_norm: the names of the BatchNorm layers that came without statistics, which
+            `freeze_batch_norm` does not freeze. The engine fills them in.
+
+    Raises:
+        UserError: if an argument is out of range, or the network has no layer called `head`.
     """
 
     class_weights: torch.Tensor | None
+    grey_weights: torch.Tensor | None  # None unless the network takes one channel
 
     def __init__(
         self,
@@ -101,8 +125,10 @@ class ClassificationNet(nn.Module):
         aux_loss_weight: float = 0.4,
         head: str | None = None,
         image_size: GivenSize | None = None,
-        task: str = SINGLE_LABEL,
+        task: str = DEFAULT_TASK,
+        targets: Sequence[Target | Mapping[str, Any]] | None = None,
         mix_targets: bool = False,
+        new_batch_norm: Sequence[str] | None = None,
     ) -> None:
         super().__init__()
         for name, value in (("label_smoothing", label_smoothing), ("erasing", erasing)):
@@ -117,6 +143,7 @@ class ClassificationNet(nn.Module):
         self.label_smoothing, self.erasing = label_smoothing, erasing
         self.mixup, self.cutmix, self.mix_targets = mixup, cutmix, mix_targets
         self.freeze_backbone, self.freeze_batch_norm = freeze_backbone, freeze_batch_norm
+        self.new_batch_norm = set(() if freeze_backbone else new_batch_norm or ())
         weights = None if class_weights is None else torch.tensor(list(class_weights)).float()
         require(
             weights is None
@@ -127,7 +154,10 @@ class ClassificationNet(nn.Module):
         require(loss is None or callable(loss), f"loss must be callable, unlike {loss!r}.")
         require(aux_loss_weight >= 0, "aux_loss_weight must not be negative.")
         self.custom_loss, self.aux_loss_weight = loss, aux_loss_weight
-        self._task, self._head, self.input_size = task_named(task), head, image_size
+        self._task = task_named(task, [Target.of(target) for target in targets or ()])
+        self._head, self.input_size = head, image_size
+        grey = grey_weights(self.normalize.std) if takes_one_channel(model, image_size) else None
+        self.register_buffer("grey_weights", grey, persistent=False)
         if head is not None:
             layers = dict(model.named_modules())
             require(head in layers, f"The network has no layer {head!r}.{suggestion(head, layers)}")
@@ -145,25 +175,31 @@ class ClassificationNet(nn.Module):
 
     @functools.cached_property
     def head_names(self) -> list[str]:
-        """The layers of `model` that give the logits."""
+        """The names of the layers of `model` that produce the logits."""
         if self._head is not None:
             return [self._head]
         return provider_of(self.model).head(self.model, self.input_size)
 
+    @property
+    def channels(self) -> int:
+        """The number of channels that the network takes."""
+        return 3 if self.grey_weights is None else 1
+
     def train(self, mode: bool = True) -> "ClassificationNet":
         super().train(mode)
         if self.freeze_backbone or self.freeze_batch_norm:
-            for module in self.model.modules():
-                if getattr(module, "track_running_stats", False):
+            for name, module in self.model.named_modules():
+                has_statistics = getattr(module, "track_running_stats", False)
+                if has_statistics and name not in self.new_batch_norm:
                     module.eval()
         return self
 
     def logits(self, images: torch.Tensor) -> torch.Tensor:
-        """N x classes, for N x 3 x H x W images: uint8, or normalised floats."""
+        """Returns N x classes logits for N x 3 x H x W images, in uint8 or as normalised floats."""
         return _all_logits(self.model(self._prepare(images)))[0]
 
     def features(self, images: torch.Tensor) -> torch.Tensor:
-        """N x features: what the head makes the logits from."""
+        """Returns the N x features input of the head, for images like those `logits` takes."""
         return provider_of(self.model).features(self.model, self._prepare(images), self.head_names)
 
     def forward(self, inputs: Any) -> torch.Tensor:
@@ -177,7 +213,7 @@ class ClassificationNet(nn.Module):
         images, blend = mix(images, self.mixup, self.cutmix)
         logits, *auxiliary = _all_logits(self.model(images))
         labels = labels.to(self.device, non_blocking=Device(self.device).is_gpu)
-        targets = self._task.targets(labels, logits)
+        targets = self._task.encode(labels, logits)
         loss = self._mean_loss(logits.float(), targets, blend)
         for extra in auxiliary:
             loss = loss + self.aux_loss_weight * self._mean_loss(extra.float(), targets, blend)
@@ -185,24 +221,42 @@ class ClassificationNet(nn.Module):
 
     def _prepare(self, images: torch.Tensor) -> torch.Tensor:
         images = images.to(self.device, non_blocking=Device(self.device).is_gpu)
-        if images.dim() == 4 and self._is_channels_last():  # while they are still bytes
+        if images.dim() == 4 and self._is_channels_last():  # cheaper before converting to float
             images = images.contiguous(memory_format=torch.channels_last)
-        return self.normalize(images)
+        images = self.normalize(images)
+        if self.grey_weights is None or images.dim() != 4 or images.shape[1] != 3:
+            return images
+        return (images * self.grey_weights).sum(1, keepdim=True)
 
     def _mean_loss(
         self, logits: torch.Tensor, targets: torch.Tensor, blend: Blend | None
     ) -> torch.Tensor:
-        if blend and (self.custom_loss is None or self.mix_targets):
-            targets, blend = blend(self._task.soft(targets, logits)), None
         if self.custom_loss is None:
-            # A weighted mean would divide by the batch's own weights, and so change with its split.
-            return self._task.losses(
-                logits, targets, self.class_weights, self.label_smoothing
-            ).mean()
+            return self._built_in_loss(logits, targets, blend)
+        if blend and self.mix_targets:
+            targets, blend = blend(self._task.soft(targets, logits)), None
         loss = self.custom_loss(logits, targets).mean()
-        if blend:  # the losses are mixed, since not every loss takes mixed targets
+        if blend:  # mix the losses, since not every loss accepts mixed targets
             other = self.custom_loss(logits, targets.roll(1, 0)).mean()
             loss = blend.share * loss + (1 - blend.share) * other
+        return loss
+
+    def _built_in_loss(
+        self, logits: torch.Tensor, targets: torch.Tensor, blend: Blend | None
+    ) -> torch.Tensor:
+        def mean_loss(targets: torch.Tensor) -> torch.Tensor:
+            # Dividing by this batch's sum of weights, or by its number of known labels, would make
+            # the result depend on how a batch is split between devices and accumulation steps.
+            losses = self._task.losses(logits, targets, self.class_weights, self.label_smoothing)
+            return losses.mean()
+
+        if not blend:
+            return mean_loss(targets)
+        soft = self._task.soft(targets, logits)
+        loss = mean_loss(blend(soft))
+        if self._task.allows_unknown_labels:
+            for share, lone in blend.lone_labels(soft):
+                loss = loss + share * mean_loss(lone)
         return loss
 
     def _is_channels_last(self) -> bool:
@@ -211,7 +265,7 @@ class ClassificationNet(nn.Module):
 
 
 def _all_logits(output: Any) -> list[torch.Tensor]:
-    """The logits in what a network returns, followed by any auxiliary ones."""
+    """Extracts the logits from a network's output, followed by any auxiliary logits."""
     if torch.is_tensor(output):
         return [output]
     if isinstance(output, list | tuple) and not hasattr(output, "logits"):

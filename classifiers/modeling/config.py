@@ -1,4 +1,4 @@
-"""The `model` of a config: what a card writes into it, and what it says of the network."""
+"""Copies information between a config's `model` node and a `ModelCard`."""
 
 import logging
 from typing import Any
@@ -6,16 +6,17 @@ from typing import Any
 from omegaconf import DictConfig, OmegaConf
 
 from classifiers.checkpoint import Checkpoint, ModelCard, Network, Preprocessing
-from classifiers.checkpoint.card import NORMALIZATION, SINGLE_LABEL, from_mapping
+from classifiers.checkpoint.card import NORMALIZATION, from_mapping
 from classifiers.config import build, dump_config, target_of
-from classifiers.config.nodes import calls, fill, parameters_of
+from classifiers.config.nodes import calls, fill, literal, parameters_of
 from classifiers.config.save import LIVE_PREFIX
-from classifiers.errors import UserError, require
 from classifiers.modeling.classification_net import ClassificationNet
-from classifiers.modeling.networks import build_network, pretrained_classes
+from classifiers.modeling.networks import build_network, check_stored_network, pretrained_classes
 from classifiers.modeling.providers import provider_named
 from classifiers.modeling.weights import head_size
-from classifiers.sizes import GivenSize, as_size
+from classifiers.tasks import DEFAULT_TASK, task_type
+from classifiers.utils.errors import UserError, require
+from classifiers.utils.sizes import GivenSize, as_size
 
 logger = logging.getLogger(__name__)
 
@@ -26,65 +27,93 @@ def _inner_config(config: Any) -> DictConfig | None:
 
 
 def named_config(config: Any) -> DictConfig | None:
-    """`model.model`, if it names its network."""
+    """Returns the `model.model` node if it builds a network by name, and otherwise None."""
     return inner if calls(inner := _inner_config(config), build_network) else None
 
 
 def fit_network(config: Any, image_size: GivenSize | None) -> None:
-    """Builds a named network for this size. None leaves it its own."""
+    """Sets the image size of a named network. With None, the network uses its default size."""
     if named := named_config(config):
         fill(named, image_size=image_size)
 
 
 def apply_card(config: Any, card: ModelCard, outputs: int | None = None) -> None:
-    """Writes in what `card` says. `outputs` defaults to its class count."""
-    inner, known = _inner_config(config), card.preprocessing
+    """Writes the card's task, targets, normalisation and image size into the `model` node.
+
+    The network gets `outputs` outputs, or by default one for each of the card's classes.
+    """
+    inner, preprocessing = _inner_config(config), card.preprocessing
+    task_type(card.task)  # rejects an unknown task before its name enters the config
     if inner and (named_config(config) or "num_classes" in inner):
         fill(inner, num_classes=outputs or len(card.class_names or ()) or None)
     if not calls(config, ClassificationNet):
         return
     for key in NORMALIZATION:
-        config[key] = config.get(key) if getattr(known, key) is None else getattr(known, key)
+        config[key] = (
+            config.get(key) if getattr(preprocessing, key) is None else getattr(preprocessing, key)
+        )
     if target_of(config) is ClassificationNet:  # a subclass may not take these
-        fill(config, image_size=known.image_size)
+        fill(config, image_size=preprocessing.image_size)
         config.task = card.task
-    elif card.task != SINGLE_LABEL:
+    elif card.task != DEFAULT_TASK:
         takes_task = {"task", "**"} & parameters_of(target_of(config)).keys()
         require(
             takes_task, f"For {card.task} data, your model's class must take and pass on `task`."
         )
         config.task = card.task
+    if card.targets:
+        require(
+            {"targets", "**"} & parameters_of(target_of(config)).keys(),
+            f"For {card.task} data, your model's class must take and pass on `targets`.",
+        )
+        config.targets = literal([target.to_dict() for target in card.targets])
+    else:
+        config.pop("targets", None)
 
 
 def adopt_network(config: Any, card: ModelCard, keep_name: bool) -> None:
-    """Makes a named network the card's. For the same name, the config's own options still win."""
-    if not (named := named_config(config)) or not (theirs := card.network):
+    """Switches a named network to the one in the card, unless `keep_name` is set.
+
+    If the names agree, the card's options are added, and those in the config take precedence.
+    """
+    if not (named := named_config(config)) or not card.network:
         return
-    if named.name != theirs.name and not keep_name:
-        logger.info(f"Model:      {theirs.name}, as the checkpoint says")
-        named.name, named.num_classes, named.options = theirs.name, None, None
-    if named.name == theirs.name and theirs.options:
-        named.options = {**theirs.options, **(named.get("options") or {})}
+    saved_network = check_stored_network(card.network)
+    if named.name != saved_network.name and not keep_name:
+        logger.info(f"Model:      {saved_network.name}, as the checkpoint says")
+        named.name, named.num_classes, named.options = literal(saved_network.name), None, None
+    if named.name == saved_network.name and saved_network.options:
+        options = named.get("options")
+        user_options: Any = OmegaConf.to_container(options, resolve=True) if options else {}
+        named.options = literal({**saved_network.options, **user_options})
 
 
 def fix_architecture(config: Any, weights: Checkpoint | None) -> None:
-    """Writes in the settings that a name stands for: a checkpoint's own, if it has that name."""
+    """Writes the architecture settings of a named network into the config.
+
+    They come from the checkpoint if it holds the same network, and otherwise from the provider.
+    """
     if not (named := named_config(config)):
         return
-    theirs = weights.card.network if weights and weights.card else None
-    stored = theirs.architecture if theirs and theirs.name == named.name else None
+    saved_network = weights.card.network if weights and weights.card else None
+    is_same_network = saved_network and saved_network.name == named.name
+    stored = (
+        check_stored_network(saved_network).architecture
+        if saved_network and is_same_network
+        else None
+    )
     named.pop("architecture", None)
     if settings := stored or provider_named(named.name).architecture(named.name):
-        named.architecture = settings
+        named.architecture = literal(dict(settings))
 
 
 def describe_network(config: Any) -> Network | None:
-    """None unless its name and its options are all that it takes to build the model again."""
+    """Returns the network's description, or None if a name and options cannot rebuild it."""
     if target_of(config) is not ClassificationNet or not (named := named_config(config)):
         return None
     values: Any = OmegaConf.to_container(named, resolve=True)
-    options = DictConfig({"options": values.get("options")}, flags={"allow_objects": True})
-    if LIVE_PREFIX in dump_config(options):
+    options = DictConfig(literal({"options": values.get("options")}), flags={"allow_objects": True})
+    if any(mark in dump_config(options) for mark in (LIVE_PREFIX, "_target_:")):
         return None
     if values.get("image_size"):
         values["image_size"] = as_size(values["image_size"])
@@ -92,7 +121,7 @@ def describe_network(config: Any) -> Network | None:
 
 
 def inherited_preprocessing(config: Any, weights: Checkpoint | None) -> Preprocessing:
-    """That of our checkpoint, or else of the published weights that the config names."""
+    """Returns the checkpoint's preprocessing, or else that of the config's published weights."""
     if weights and weights.card:
         return weights.card.preprocessing
     if not (named := named_config(config)):
@@ -103,9 +132,15 @@ def inherited_preprocessing(config: Any, weights: Checkpoint | None) -> Preproce
 def classes_to_score(
     config: Any, weights: Checkpoint | None, in_data: list[str] | None, are_numbers: bool = False
 ) -> tuple[list[str] | None, int | None]:
-    """The names and the number of the outputs of `weights`, or of the published ones.
+    """Returns the class names and the number of outputs of the weights to evaluate.
 
-    `are_numbers`: the classes `in_data` are positions among outputs that have no such names.
+    Either result is None if it is not known.
+
+    Args:
+        config: the `model` node.
+        weights: a checkpoint, or None for the published weights that the config names.
+        in_data: the dataset's class names.
+        are_numbers: whether those names are indices of outputs, as in shards with numeric labels.
     """
     numbers = {int(name): name for name in in_data or ()} if are_numbers else {}
     network = named_config(config)

@@ -1,4 +1,4 @@
-"""Parameter groups, schedules and the moving average of the weights."""
+"""Optimizers, schedules and EMA, and the fitting of linear heads, temperatures and thresholds."""
 
 from classifiers.solver.ema import MovingAverage
 from classifiers.solver.parameters import parameter_groups

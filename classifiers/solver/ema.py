@@ -7,10 +7,15 @@ from torch import nn
 
 
 class MovingAverage:
-    """Update `n` keeps `min(decay, (1 + n) / (10 + n))` of the average, so that the random start
-    fades even from a short run.
+    """Keeps an exponential moving average (EMA) of a model in the attribute `model`.
 
-    It goes by `state_dict()`, where IPEX shows its weights unpacked and in fp32.
+    Update `n` keeps the fraction `min(decay, (1 + n) / (10 + n))` of the average, so that the
+    random initial weights fade even in a short run. The weights are read through `state_dict()`,
+    where IPEX presents them unpacked and in fp32.
+
+    Args:
+        model: the model to copy as the starting point.
+        decay: the largest fraction of the average that an update keeps.
     """
 
     def __init__(self, model: nn.Module, decay: float) -> None:
@@ -26,6 +31,7 @@ class MovingAverage:
 
     @torch.no_grad()
     def update(self, model: nn.Module) -> None:
+        """Moves the average towards the current weights of `model`."""
         decay = min(self.decay, (1 + self.updates) / (10 + self.updates))
         averages, values, seen = [], [], set()
         for key, value in model.state_dict().items():

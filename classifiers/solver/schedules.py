@@ -1,4 +1,4 @@
-"""Schedules that count in epochs."""
+"""Learning-rate schedules whose lengths are given in epochs."""
 
 import math
 from collections.abc import Callable
@@ -9,7 +9,7 @@ from fvcore.common.param_scheduler import (
     ParamScheduler,
 )
 
-from classifiers.errors import UserError, require
+from classifiers.utils.errors import UserError, require
 
 
 def with_warmup(
@@ -18,14 +18,19 @@ def with_warmup(
     epochs: float | None,
     warmup_factor: float = 0.01,
 ) -> ParamScheduler:
-    """A linear warm-up, and then the whole of `scheduler`.
+    """Returns a schedule that warms up linearly and then runs the whole of `scheduler`.
 
-    detectron2's `WarmupParamScheduler` overlays the start of its schedule instead, so that a cosine
+    detectron2's `WarmupParamScheduler` replaces the start of its schedule instead, so a cosine
     never reaches its peak.
 
     Args:
-        warmup_epochs: cut to half of the run, if that is shorter.
-        epochs: the length of the run: `"${train.epochs}"`, which the engine works out.
+        scheduler: the schedule to run after the warm-up.
+        warmup_epochs: the length of the warm-up. It is limited to half of the run.
+        epochs: the length of the run. Pass `"${train.epochs}"`, which the engine fills in.
+        warmup_factor: the starting rate, as a fraction of the rate at the end of the warm-up.
+
+    Raises:
+        UserError: if `warmup_epochs` is negative, or a warm-up is wanted and `epochs` is unknown.
     """
     require(warmup_epochs >= 0, f"warmup_epochs must not be negative, but is {warmup_epochs}.")
     if not warmup_epochs:
@@ -43,11 +48,18 @@ def cosine_by_epoch(
     warmup_factor: float = 0.0,
     end_factor: float = 0.0,
 ) -> Callable[[float], float]:
-    """timm's cosine: the rate changes once an epoch, and the warm-up replaces the cosine's start.
+    """Returns timm's cosine schedule, as a function from progress (0 to 1) to a multiplier.
+
+    The rate changes once per epoch, and the warm-up replaces the start of the cosine.
 
     Args:
-        epochs: the length of the run: `"${train.epochs}"`, which the engine works out.
-        warmup_epochs: cut to half of the run, if that is shorter.
+        epochs: the length of the run. Pass `"${train.epochs}"`, which the engine fills in.
+        warmup_epochs: the length of the warm-up. It is limited to half of the run.
+        warmup_factor: the multiplier at the start of the warm-up.
+        end_factor: the multiplier that the cosine decays towards.
+
+    Raises:
+        UserError: if a value is negative or `epochs` is unknown.
     """
     require(
         min(warmup_epochs, warmup_factor, end_factor) >= 0,

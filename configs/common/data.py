@@ -1,3 +1,5 @@
+"""The data loaders and the evaluator that all recipes start from."""
+
 from detectron2.config import LazyCall as L
 from omegaconf import OmegaConf
 
@@ -6,13 +8,13 @@ from classifiers.evaluation import ClassificationAcc
 
 dataloader = OmegaConf.create(flags={"allow_objects": True})
 
-# None takes the value that comes with the weights, or else the one in the comment.
-dataloader.image_size = None  # 224; a side, or [height, width]
+# None means the value that comes with the pretrained weights, or else the default in the comment.
+dataloader.image_size = None  # 224; one number for a square, or [height, width]
 dataloader.crop_ratio = None  # 0.875: resize to 256, then take the centre 224
 dataloader.interpolation = None  # bilinear
-dataloader.squash = None  # false
+dataloader.squash = None  # false; true stretches the whole image instead of cropping it
 dataloader.pad = None  # false; true keeps the whole image and its shape
-dataloader.intensity_range = None  # beyond 8 bits: [low, high], or "image" for each one's own
+dataloader.intensity_range = None  # for more than 8 bits: [low, high], or "image" for per-image
 dataloader.train_image_size = "${.image_size}"
 dataloader.pipeline = "cpu"  # or gpu: where training images are decoded and resized
 

@@ -1,3 +1,5 @@
+"""The model that all recipes start from."""
+
 from detectron2.config import LazyCall as L
 
 from classifiers.modeling import ClassificationNet, build_network

@@ -1,3 +1,5 @@
+"""Optimizers and learning rate schedules for the recipes to choose from."""
+
 import torch
 from detectron2.config import LazyCall as L
 from detectron2.solver import get_default_optimizer_params

@@ -14,7 +14,7 @@ from PIL import Image
 
 import classifiers
 from classifiers import Predictor, UserError
-from classifiers.interrupts import sparing_imports
+from classifiers.utils.interrupts import sparing_imports
 from tests.helpers import succeeds, write, write_photos
 
 

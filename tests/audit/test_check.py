@@ -46,7 +46,8 @@ def test_it_finds_each_kind_of_fault_and_changes_nothing(tmp_path):
     assert found["sizes"]["width"]["median"] == 96
     assert "val/dog/leak.jpg" in output
     page = (tmp_path / "found.html").read_text()
-    assert "&lt;b&gt;cat" in page and "<b>cat" not in page and page.count("data:image/jpeg") == 6
+    assert "&lt;b&gt;cat" in page and "<b>cat" not in page
+    assert page.partition("Images of each class")[0].count("data:image/jpeg") == 6
     assert before == {file: file.stat().st_mtime_ns for file in [root, *root.rglob("*")]}
 
 

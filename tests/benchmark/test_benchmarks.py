@@ -30,7 +30,7 @@ def test_only_the_steady_state_counts(monkeypatch):
     assert speeds["only"].rounds == [8, 8]
 
 
-@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("workers", [pytest.param(0, marks=pytest.mark.slow), 1])
 def test_the_loader_benchmark_on_a_tiny_dataset(tmp_path, workers):
     root = write_photos(tmp_path / "data", count=2)
     arguments = [
@@ -69,6 +69,7 @@ def test_the_loader_benchmark_on_a_tiny_dataset(tmp_path, workers):
 
 
 @pytest.mark.parametrize("policy", ["rand", "trivial", "timm"])
+@pytest.mark.slow
 def test_every_peer_augments(tmp_path, policy):
     grey = encode(Image.new("RGB", (40, 30), (90, 90, 90)))
     for name in ("a/0.jpg", "b/0.jpg"):
@@ -76,13 +77,14 @@ def test_every_peer_augments(tmp_path, policy):
     for augment in (None, policy):
         transform = TrainTransform(16, augment=augment)
         work = loaders.Workload(ImageDataset(tmp_path, "all"), transform, 64, 0, CPU)
-        for peer in (loaders.usual_loader, loaders.timm_loader):
+        for peer in (loaders.torchvision_loader, loaders.timm_loader):
             images, _ = next(iter(peer(work, 0)))
             assert (len(images.unique(dim=0)) > 1) == bool(augment)
     output = succeeds("benchmark-loader", "--data", tmp_path, "--augment", policy, *SMALL, *BRIEF)
     assert "x timm" in output and "evaluation" not in output
 
 
+@pytest.mark.slow
 def test_a_recipes_loader_with_a_sweep_and_a_pack(digits, tmp_path):
     succeeds("pack", digits, tmp_path / "raw", "--raw")
     arguments = [
@@ -111,6 +113,7 @@ def test_a_recipes_loader_with_a_sweep_and_a_pack(digits, tmp_path):
     assert 0 < results["native"]["gil_share"] < 1
 
 
+@pytest.mark.slow
 def test_packs_of_one_name_each_get_a_row(digits, tmp_path):
     packs = [tmp_path / place / "pack" for place in ("disk", "share")]
     arguments = ["--config-file", "demo", f"dataloader.train.dataset.root={digits}", "-j", 0]

@@ -9,7 +9,7 @@ import torch
 from omegaconf import ListConfig
 
 from classifiers.checkpoint import FORMAT_VERSION, read_checkpoint, write_checkpoint
-from classifiers.errors import UserError
+from classifiers.utils.errors import UserError
 
 
 def test_what_is_written_loads_with_weights_only(tmp_path):
@@ -21,7 +21,7 @@ def test_what_is_written_loads_with_weights_only(tmp_path):
     }
     write_checkpoint(tmp_path / "a.pth", content)
     assert torch.load(tmp_path / "a.pth", weights_only=True) == {
-        "format_version": 1,
+        "format_version": FORMAT_VERSION,
         "betas": [0.9, 0.99],
         "best": 0.5,
         "at": "x",

@@ -151,9 +151,10 @@ def test_fewshot_passes_each_image_once(run, trained, tmp_path, monkeypatch):
     monkeypatch.setattr(nn.Conv2d, "_conv_forward", count)
     run.config = "fewshot"
     start = f"train.init_checkpoint={trained.folder}/model_final.pth"
-    output = succeeds("cross-validate", *run.arguments(start, "--folds", 3))
-    assert 200 <= sum(seen) < 200 + 3 * 30  # each fold also probes the network, and takes a step
-    assert "was trained on 160 of the images" in output
+    anyway, stated_crop = "train.score_training_images=true", "dataloader.squash=false"
+    output = succeeds("cross-validate", *run.arguments(start, anyway, stated_crop, "--folds", 3))
+    assert 200 <= sum(seen) < 200 + 3 * 40  # each fold also probes the network, and takes a step
+    assert "Trained on: 160 of the images" in output
     for row in read_rows(run.folder / "suspects.csv"):
         assert row["trained_on"] == str("/train/" in row["path"])
 

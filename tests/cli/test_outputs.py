@@ -51,7 +51,9 @@ def test_a_users_file_at_every_path_that_a_command_writes(
         succeeds(name, *arguments)
         written = [file for file in Path().rglob("*") if file.is_file() and file.name[0] != "."]
         assert written
-        if name != "pack" and (name != "train" or "--eval-only" in arguments):
+        if name in ("pack", "export", "calibrate"):  # each may be the only copy
+            assert "--overwrite" in refused(name, *arguments)
+        elif name != "train" or "--eval-only" in arguments:
             succeeds(name, *arguments)  # as a script would, a second time
         for file in written:
             shutil.rmtree("out")
@@ -102,6 +104,19 @@ def test_one_commands_file_is_not_anothers_to_replace(trained, digits, tmp_path)
     assert "model_best.pth" in refused("check", digits, "--json", run / "model_best.pth")
     final, scored = run / "model_final.pth", run / "predictions.csv"
     assert "--overwrite" in refused("predict", final, digits / "val/0", "--output", scored)
+
+
+def test_a_corrected_result_or_heatmap_is_not_replaced(trained, digits, tmp_path):
+    image, table = next(digits.glob("val/0/*")), tmp_path / "a.csv"
+    arguments = ["predict", trained.folder / "model_final.pth", image, "--output", table]
+    arguments += ["--config-file", trained.config, "--explain", tmp_path / "maps"]
+    succeeds(*arguments)
+    succeeds(*arguments)
+    for file in (table, *tmp_path.glob("maps/*.jpg")):
+        write(file, edited := file.read_bytes() + b"b.jpg,7,1.0\r\n")
+        assert f"{file} has been changed" in refused(*arguments) and file.read_bytes() == edited
+        succeeds(*arguments, "--overwrite")
+    assert file != table
 
 
 def test_only_the_runs_own_config_may_be_run_and_replaced(run):
@@ -162,6 +177,13 @@ def test_a_pack_is_replaced_only_by_a_whole_one(digits, tmp_path):
     assert sorted(os.listdir(pack)) == ["all-000000.tar", "classifiers.index"]
 
 
+def test_a_copy_of_a_shard_outlasts_its_pack(digits, tmp_path):
+    succeeds("pack", digits, pack := tmp_path / "pack")
+    shutil.copy(pack / "val-000000.tar", pack / "val-000001.tar")
+    succeeds("pack", digits / "val", pack, "--overwrite")
+    assert sorted(os.listdir(pack)) == ["all-000000.tar", "classifiers.index", "val-000001.tar"]
+
+
 def test_packing_beside_anothers_shards_keeps_them(listed, tmp_path):
     theirs = write(tmp_path / "out/train-000007.tar", MINE)
     succeeds("pack", listed, theirs.parent, "--overwrite")
@@ -206,3 +228,16 @@ def test_a_signal_leaves_no_partial_file(trained, digits, tmp_path, number):
     finally:
         process.close()
     assert not list(out.iterdir())
+
+
+@pytest.mark.parametrize("name", ["all-000000.tar", "classifiers.index"])
+@pytest.mark.parametrize("is_in_pack", [False, True])
+def test_a_file_whose_name_a_pack_takes_is_set_aside(name, is_in_pack, listed, tmp_path):
+    theirs, content = tmp_path / "out" / name, MINE
+    if is_in_pack:  # of the size that the index records
+        succeeds("pack", listed, theirs.parent)
+        content = MINE.ljust(theirs.stat().st_size)
+    write(theirs, content)
+    assert "Set aside" in succeeds("pack", listed, theirs.parent, "--overwrite")
+    assert (tmp_path / "out/earlier/1" / name).read_bytes() == content
+    assert "Set aside" not in succeeds("pack", listed, theirs.parent, "--overwrite")

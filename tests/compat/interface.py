@@ -1,56 +1,65 @@
-"""The names, flags and keys that a version offers, as plain data. For `Version.call`."""
+"""Lists the names, flags and keys that a version's user docs show. For `Version.call`."""
 
 import argparse
-import functools
 import importlib
 import inspect
 import json
 import pkgutil
 import re
-from pathlib import Path
 
-# No package exports these, but scripts have reason to call them.
-_ALSO_PUBLIC = {
-    "data.pack": ["pack_dataset"],
-    "deploy.export": ["export"],
-    "deploy.restore": ["restore"],
-    "engine.job": ["read_config", "open_job"],
-    "engine.launch": ["Rank"],
-    "engine.test": ["do_test"],
-    "engine.train": ["do_train"],
-    "engine.trainer": ["Trainer"],
-    "modeling.networks": ["pretrained_classes", "pretrained_preprocessing"],
-    "modeling.weights": ["head_names", "load_weights"],
-}
 _PROTOCOLS = ("__call__", "__enter__", "__getitem__", "__iter__", "__len__")
 
 
-def _is_ours(thing):
+def _is_in_package(thing):
     return getattr(thing, "__module__", "").startswith("classifiers.")
 
 
-def public_names():
-    """As `module:name` and `module:Class.member`."""
-    import classifiers.errors
+def documented_code(root):
+    """All the code in a version's README, manual, notebooks and recipes, as one text.
 
-    modules = {f"classifiers.{module}": names for module, names in _ALSO_PUBLIC.items()}
-    modules["classifiers.errors"] = [
-        name for name, item in vars(classifiers.errors).items() if _is_ours(item) and name[0] != "_"
-    ]
-    root = Path(classifiers.__file__).parents[1]
-    for file in root.glob("classifiers/**/__init__.py"):
-        package = ".".join(file.parent.relative_to(root).parts)
-        modules[package] = getattr(importlib.import_module(package), "__all__", [])
-    found = {f"{module}:{name}" for module, names in modules.items() for name in names}
-    for name in list(found):
-        for owner in filter(_is_ours, getattr(pkgutil.resolve_name(name), "__mro__", ())):
-            found |= {f"{name}.{key}" for key in vars(owner) if key[0] != "_" or key in _PROTOCOLS}
-    return sorted(found)
+    docs/architecture.md is left out, since it describes the internals for contributors.
+    """
+    pieces = [file.read_text() for file in root.glob("configs/**/*.py")]
+    for file in (root / "README.md", *root.glob("docs/**/*.md")):
+        if file.name != "architecture.md":
+            pieces += re.findall(r"```.*?```|`[^`]+`", file.read_text(), re.DOTALL)
+    for file in root.glob("examples/*.ipynb"):
+        pieces += ["".join(cell["source"]) for cell in json.loads(file.read_text())["cells"]]
+    return "\n".join(pieces)
+
+
+def documented_words(root):
+    return set(re.findall(r"[\w-]+", documented_code(root)))
+
+
+def documented_names(root):
+    """What the docs import or name by its full path, what they name of the top package's exports,
+    and the members of those classes that they name. Each is a dotted path."""
+    import classifiers
+
+    code, words = documented_code(root), documented_words(root)
+    names = set(re.findall(r"\bclassifiers(?:\.\w+)+", code))
+    names |= {f"classifiers.{name}" for name in classifiers.__all__ if name in words}
+    for module, imported in re.findall(r"from (classifiers\S*) import (\([^)]*|.*)", code):
+        names |= {f"{module}.{name}" for name in re.findall(r"\w+", imported)}
+    names = set(describe(names))  # This drops what is no Python name, such as classifiers.index.
+    for name in list(names):
+        for owner in filter(_is_in_package, getattr(pkgutil.resolve_name(name), "__mro__", ())):
+            members = vars(owner).keys() & {*words, *_PROTOCOLS}
+            names |= {f"{name}.{member}" for member in members}
+    return sorted(names)
+
+
+def recipe_targets(recipe):
+    """The functions and classes that a recipe calls, by the names that its config.yaml stores."""
+    from classifiers.config import dump_config, load_config
+
+    return re.findall(r"_target_: (classifiers\S+)", dump_config(load_config(recipe)))
 
 
 def describe(names):
     """The parameters of each name that exists, and its bases from other libraries."""
-    found = {}
+    described = {}
     for name in names:
         try:
             thing = pkgutil.resolve_name(name)
@@ -58,17 +67,18 @@ def describe(names):
             if not _is_declared(name):
                 continue
             thing = None
-        bases = {base.__name__ for base in getattr(thing, "__mro__", ()) if not _is_ours(base)}
-        found[name] = parameters_of(thing), bases - {"ABC", "Generic", "Protocol"}
-    return found
+        bases = {
+            base.__name__ for base in getattr(thing, "__mro__", ()) if not _is_in_package(base)
+        }
+        described[name] = parameters_of(thing), bases - {"ABC", "Generic", "Protocol"}
+    return described
 
 
 def _is_declared(name):
     """A property may become a field, which only instances have."""
-    module, _, path = name.partition(":")
-    *owners, member = path.split(".")
+    path, _, member = name.rpartition(".")
     try:
-        owner = functools.reduce(getattr, owners, importlib.import_module(module))
+        owner = pkgutil.resolve_name(path)
     except (ImportError, AttributeError):
         return False
     return any(member in inspect.get_annotations(base) for base in getattr(owner, "__mro__", ()))
@@ -93,13 +103,13 @@ def flags():
     """By command and flag. A positional argument goes by its position."""
     from classifiers.cli import COMMANDS
 
-    found = {}
+    by_command = {}
     for command in COMMANDS:
         parser = argparse.ArgumentParser()
         module = importlib.import_module(f"classifiers.cli.{command.replace('-', '_')}")
         module.add_arguments(parser)
         actions = dict(enumerate(parser._get_positional_actions())) | parser._option_string_actions
-        found[command] = {
+        by_command[command] = {
             name: {
                 "action": type(action).__name__,
                 "nargs": action.nargs,
@@ -109,7 +119,7 @@ def flags():
             }
             for name, action in actions.items()
         }
-    return found
+    return by_command
 
 
 def overrides_of(recipe):

@@ -2,9 +2,9 @@
 
 import contextlib
 import hashlib
-import importlib.util
 import io
 import signal
+from pathlib import Path
 
 
 def command(arguments):
@@ -27,9 +27,9 @@ def stopped_command(arguments, steps, in_evaluation):
 
     done, sent = 0, False
 
-    def count(*_):
+    def count(optimizer, *_):
         nonlocal done
-        done += 1
+        done += not isinstance(optimizer, torch.optim.LBFGS)  # which fits the head beforehand
 
     def stop(*_):
         nonlocal sent
@@ -53,17 +53,39 @@ def predict(checkpoint, images, config_file=None, ema=False):
     }
 
 
+def unknown_images(checkpoint, images):
+    """Whether each image is flagged as unlike the training images."""
+    from classifiers import Predictor
+
+    predictor = Predictor(checkpoint, device="cpu", reject_unknown=True)
+    return {result.path: result.unknown for result in predictor(images)}
+
+
 def read_dataset(root, split):
-    """The path, the class and a hash of the pixels of each image."""
+    """The path, the classes, the label and a hash of the pixels of each image."""
     from classifiers.data import ImageDataset
 
     dataset = ImageDataset(root, split)
     samples = (dataset[index] for index in range(len(dataset)))
     return [
-        (dataset.path(index), dataset.classes[label], hashlib.sha1(image.tobytes()).hexdigest())
+        (
+            dataset.path(index),
+            dataset.classes,
+            str(label),
+            hashlib.sha1(image.tobytes()).hexdigest(),
+        )
         for index, (image, label) in enumerate(samples)
     ]
 
 
+def catalog_fingerprint(root, keys):
+    """The fingerprint of all names, labels and splits, which a run records."""
+    from classifiers.data import ImageDataset
+
+    return ImageDataset(root, "all", **keys).catalog.fingerprint
+
+
 def has_extension():
-    return importlib.util.find_spec("classifiers.data.images._resize") is not None
+    import classifiers
+
+    return any(Path(classifiers.__file__).parent.rglob("_resize*.so"))

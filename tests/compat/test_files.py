@@ -72,35 +72,35 @@ def test_a_checkpoint_scores_the_same(release, today, old, runs):
     network = [text for text in old.arguments if text.startswith("model.model.")]
     arguments = ["--eval-only", f"train.init_checkpoint={old.checkpoint}", *SHORT, *network]
     arguments.append("dataloader.crop_ratio=null")
-    ours, theirs = (v.train(runs.new(v.name, old.config), *arguments) for v in (today, release))
-    assert_same_scores(ours, theirs)
-    assert_includes(ours.predictions, old.run.predictions, "the run's own predictions.csv")
+    new_run, old_run = (v.train(runs.new(v.name, old.config), *arguments) for v in (today, release))
+    assert_same_scores(new_run, old_run)
+    assert_includes(new_run.predictions, old.run.predictions, "the run's own predictions.csv")
 
 
 def test_a_checkpoint_starts_the_same_run(release, today, old, runs):
     arguments = [*old.arguments, f"train.init_checkpoint={old.checkpoint}", "train.max_iter=3"]
-    theirs = release.train(runs.new("theirs", old.config), *arguments)
+    old_run = release.train(runs.new("old_run", old.config), *arguments)
     old_defaults = OLD_DEFAULTS.get(
         (release.name, "finetune" if old.config == "finetune" else "demo"), []
     )
-    ours = today.train(runs.new("ours", old.config), *old_defaults, *arguments)
-    assert_same_training(ours, theirs)
+    new_run = today.train(runs.new("new_run", old.config), *old_defaults, *arguments)
+    assert_same_training(new_run, old_run)
 
 
 @pytest.mark.parametrize("case", ["cropped", "squashed"])
 def test_a_config_yaml_makes_the_same_run(release, today, made_by_release, runs, case):
-    theirs = made_by_release(case).run
+    old_run = made_by_release(case).run
     assert_same_training(
         today.train(
-            runs.new("ours", theirs.folder / "config.yaml"),
+            runs.new("new_run", old_run.folder / "config.yaml"),
             *OLD_DEFAULTS.get((release.name, "demo"), []),
         ),
-        theirs,
+        old_run,
     )
 
 
 def open_export(path, images):
-    """Its metadata and its logits, without any code of ours."""
+    """Its metadata and its logits, without any code of this package."""
     if path.suffix == ".onnx":
         session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
         texts = session.get_modelmeta().custom_metadata_map
@@ -129,7 +129,7 @@ def test_an_export_is_the_same(release, today, made_by_release, tmp_path, case, 
 
     images = torch.randint(256, (3, 3, 32, 32), generator=torch.Generator().manual_seed(0)).byte()
     (metadata, logits), (old_metadata, old_logits) = export(today), export(release)
-    assert metadata["format_version"] >= old_metadata.pop("format_version")
+    assert metadata["format_version"] == 3 > old_metadata.pop("format_version")
     assert_includes(metadata, old_metadata, "metadata")
     torch.testing.assert_close(logits, old_logits)
 
@@ -145,12 +145,16 @@ def test_a_pack_holds_the_same(release, today, photos, tmp_path, flags):
         assert expected and today.call(*job) == expected
 
 
-@pytest.mark.parametrize("case", CASES)
-def test_a_release_reads_a_new_checkpoint_rightly_or_not_at_all(release, today, runs, photos, case):
-    new = Trained(today, runs, case)
-    job = jobs.predict, new.checkpoint, photos, new.config_file
-    expected = today.call(*job)
-    try:
-        assert release.call(*job) == pytest.approx(expected, abs=1e-6)
-    except ValueError as refusal:
-        assert "from a later release" in str(refusal)
+def test_a_release_refuses_new_files(release, today, runs, photos):
+    """Even the plainest: a file that uses nothing new has the current format too."""
+    new = today.train(runs.new("new", "demo"), *SHORT)
+    with pytest.raises(ValueError, match="checkpoint format 3, from a later release"):
+        release.call(jobs.predict, new.folder / "model_final.pth", photos)
+
+    again = runs.new("again", new.folder / "config.yaml")
+    code, output = release.call(jobs.command, ["train", *again.arguments()])
+    assert code and "config format 3, from a later release" in output
+
+    today.succeeds("pack", photos, runs.folder / "pack")
+    with pytest.raises(ValueError, match="format 3, from a later release"):
+        release.call(jobs.read_dataset, runs.folder / "pack", "train")

@@ -1,4 +1,4 @@
-"""Every call, command line and override that a release took is still taken."""
+"""The calls, command lines and overrides that a release's user docs show still work."""
 
 from inspect import Parameter
 
@@ -56,16 +56,33 @@ def test_what_counts_as_breaking_a_call(new, is_broken):
     assert any(broken_calls(old, interface.parameters_of(new))) == is_broken
 
 
+def shown_parameters(parameters, words):
+    """The required parameters, and those that the docs name. Once an optional parameter is left
+    out, later ones can only have been passed by keyword."""
+    shown, is_by_keyword = {}, False
+    for name, (kind, default) in parameters.items():
+        if default is None or name in words:
+            is_moved = is_by_keyword and kind == Parameter.POSITIONAL_OR_KEYWORD
+            shown[name] = (Parameter.KEYWORD_ONLY if is_moved else kind), default
+        else:
+            is_by_keyword = True
+    return shown
+
+
 def test_signatures(release, today):
-    names = release.call(interface.public_names)
-    assert "classifiers:Predictor.predict" in names
+    names = release.call(interface.documented_names, release.root)
+    assert {"classifiers.Predictor", "classifiers.Predictor.__call__"} <= set(names)
+    for file in release.root.glob("configs/*.py"):
+        names += release.call(interface.recipe_targets, file.stem)
+    words = interface.documented_words(release.root)
     old, new = (version.call(interface.describe, names) for version in (release, today))
     faults = [f"{name} is gone" for name in names if name not in new]
     for name, (parameters, bases) in new.items():
         old_parameters, old_bases = old[name]
         faults += [f"{name} is no longer a {base}" for base in old_bases - bases]
         if old_parameters is not None and parameters is not None:
-            faults += [f"{name}: {why}" for why in broken_calls(old_parameters, parameters)]
+            shown = shown_parameters(old_parameters, words)
+            faults += [f"{name}: {why}" for why in broken_calls(shown, parameters)]
         elif old_parameters is not None:
             faults.append(f"{name} can no longer be called")
     assert not faults, "\n".join(faults)
@@ -88,6 +105,12 @@ def broken_flags(old, new):
 
 def test_flags(release, today):
     old, new = release.call(interface.flags), today.call(interface.flags)
+    words = interface.documented_words(release.root)
+    old = {
+        command: {flag: how for flag, how in flags.items() if type(flag) is int or flag in words}
+        for command, flags in old.items()
+    }
+    assert "--resume" in old["train"]
     faults = [
         f"{name}: {why}" for name in old for why in broken_flags(old[name], new.get(name, {}))
     ]

@@ -5,7 +5,7 @@ import timm
 import torch
 import torchvision
 
-from tests.compat.releases import OLD_DEFAULTS
+from tests.compat.releases import OLD_DEFAULTS, RELEASES
 from tests.compat.training import EVERYTHING, SHORT, assert_same_training
 from tests.helpers import Process
 
@@ -22,6 +22,7 @@ CASES = [
     ("folder_toynet", [*BRIEF, "dataloader.image_size=64"]),
     ("food101_r50", BRIEF),
     ("imagenet_r50", BRIEF),
+    ("imagenet_r50_a3", [*BRIEF, "dataloader.train_image_size=40"]),
     ("imagenet_r50_v2", [*BRIEF, "dataloader.train_image_size=40", "train.ema.period=2"]),
 ]
 PRETRAINED = {
@@ -42,7 +43,8 @@ def write_weights(path, build):
 
 
 def test_every_recipe_has_a_case(release):
-    assert {file.stem for file in release.root.glob("configs/*.py")} <= dict(CASES).keys()
+    tested = {*dict(CASES), "fewshot"}  # which is in test_second_release.py
+    assert {file.stem for file in release.root.glob("configs/*.py")} <= tested
 
 
 @pytest.mark.parametrize("recipe, overrides", CASES, ids=[recipe for recipe, _ in CASES])
@@ -53,11 +55,14 @@ def test_a_recipe_ends_in_the_same_weights(release, today, runs, recipe, overrid
     if recipe in PRETRAINED:
         weights = write_weights(runs.folder / "weights.pth", PRETRAINED[recipe])
         arguments.append(f"train.init_checkpoint={weights}")
-    theirs = release.train(runs.new("theirs", recipe), *arguments)
+    old_run = release.train(runs.new("old_run", recipe), *arguments)
     old_defaults = OLD_DEFAULTS.get((release.name, recipe), [])
-    assert_same_training(today.train(runs.new("ours", recipe), *old_defaults, *arguments), theirs)
+    assert_same_training(
+        today.train(runs.new("new_run", recipe), *old_defaults, *arguments), old_run
+    )
 
 
+@pytest.mark.parametrize("release", RELEASES[-1:], indirect=True)  # It starts six interpreters.
 def test_the_script_on_two_processes(release, today, runs, real_data, monkeypatch):
     def train(version, *more):
         for name, value in version.environment.items():

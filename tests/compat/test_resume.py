@@ -1,12 +1,8 @@
 """A run that a release began, and today's code finishes, is the run that the release would have made."""
 
-import shutil
-import signal
-
 import pytest
 
-from tests.compat import jobs
-from tests.compat.training import EMA, EVERYTHING, SHORT, assert_same_training
+from tests.compat.training import EMA, EVERYTHING, SHORT, assert_resumes
 
 pytestmark = pytest.mark.compat
 
@@ -29,20 +25,4 @@ CASES = {  # recipe, overrides, steps before the signal, and whether it comes in
 
 @pytest.mark.parametrize("recipe, overrides, steps, in_evaluation", CASES.values(), ids=CASES)
 def test_a_stopped_run_resumes(release, today, runs, recipe, overrides, steps, in_evaluation):
-    arguments = [*SHORT, *overrides]
-    whole, run = release.train(runs.new("whole", recipe), *arguments), runs.new("run", recipe)
-    code, output = release.call(
-        jobs.stopped_command, ["train", *run.arguments(*arguments)], steps, in_evaluation
-    )
-    assert code == 128 + signal.SIGTERM, output
-    saved = run.checkpoint((run.folder / "last_checkpoint").read_text())
-    assert saved["status"] == ("hooks_pending" if in_evaluation else "running")
-
-    copy = runs.new("copy", runs.folder / "copy/config.yaml")
-    shutil.copytree(run.folder, copy.folder)
-    today.train(copy, "--resume")
-    today.train(run, "--resume", *arguments)
-    for resumed in (copy, run):
-        # Starting again from nothing would end in the same weights.
-        assert f"at iteration {saved['iteration'] + 1}" in resumed.output
-        assert_same_training(resumed, whole)
+    assert_resumes(release, today, runs, recipe, [*SHORT, *overrides], steps, in_evaluation)

@@ -69,7 +69,10 @@ def _end_with_parent():
 
 
 def _run(root, job, arguments, options):
-    result = job(*arguments, **options)
+    try:
+        result = job(*arguments, **options)
+    except ValueError as error:  # The caller's version may have this class in another module.
+        raise ValueError(str(error)) from error
     # An editable install supplies any module that `root` lacks, without a word.
     for name, module in list(sys.modules.items()):
         if name.partition(".")[0] == "classifiers":

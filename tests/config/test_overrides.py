@@ -1,9 +1,11 @@
+import re
+
 import pytest
 from detectron2.config import LazyConfig
 from omegaconf import OmegaConf
 
 from classifiers.config import differences, dump_config, load_config
-from classifiers.errors import UserError
+from classifiers.utils.errors import UserError
 from tests.helpers import ROOT, TINY, write
 
 
@@ -114,7 +116,7 @@ def test_live_objects_are_only_named(tmp_path):
 
 
 def test_a_later_format_is_refused(tmp_path):
-    text = dump_config(load_config("demo")).replace("format 1", "format 3")
+    text = re.sub(r"format \d", "format 99", dump_config(load_config("demo")), count=1)
     with pytest.raises(UserError, match="later release"):
         load_config(write(tmp_path / "config.yaml", text))
 

@@ -9,7 +9,7 @@ from classifiers import build_data_loader, get_config
 from classifiers.config import load_config, read_options
 from classifiers.config.load import RECIPES
 from classifiers.engine.hooks import LearningRate
-from classifiers.engine.length import run_length
+from classifiers.engine.setup.length import run_length
 
 NAMES = sorted(path.stem for path in RECIPES.glob("*.py"))
 FIXED_KEYS = """

@@ -13,17 +13,18 @@ from PIL import Image
 
 from classifiers import build_data_loader
 from classifiers.audit import Audit, duplicates
-from classifiers.data import EvalTransform, ImageDataset, TrainTransform, hybrid, threaded
+from classifiers.data import EvalTransform, ImageDataset, TrainTransform
+from classifiers.data.datasets.unlabelled import LooseImages
 from classifiers.data.images import budget
-from classifiers.data.pack import pack_dataset
-from classifiers.data.sources.files import LooseImages
+from classifiers.data.loading import gpu_pipeline, threaded
+from classifiers.data.packing.write import pack_dataset
 
 WORKERS = 8
 
 
 def shrink_the_budget():
     budget.TOTAL, budget.ALLOWANCE = 30_000_000, 5_000_000
-    threaded._WAITING_BYTES = hybrid._BYTES_PER_BATCH = 10_000_000
+    threaded._WAITING_BYTES = gpu_pipeline._BYTES_PER_BATCH = 10_000_000
 
 
 def read_all(images):
@@ -49,7 +50,7 @@ JOBS = {
     "pillow": lambda root: read_all(LooseImages(map(Image.open, Path(root).glob("*/*")))),
     "train": train,
     "hybrid": lambda root: train(root, "gpu"),
-    "check": lambda root: Audit(root, WORKERS),
+    "check": lambda root: Audit(ImageDataset(root, "all"), WORKERS),
     "pack": lambda root: pack_dataset(root, f"{root}-pack", raw=True, workers=WORKERS),
     "copies": copies,
 }

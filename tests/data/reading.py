@@ -1,14 +1,17 @@
 """What a root is read as, in a form that a test can spell out."""
 
+import re
 import shlex
 
+import pytest
 from detectron2.config import LazyCall, instantiate
 from omegaconf import OmegaConf
 
 from classifiers.config.overrides import apply_overrides
 from classifiers.data import ImageDataset
-from classifiers.data.sources.catalog import SPLITS
-from classifiers.data.sources.options import format_keys
+from classifiers.data.index.catalog import SPLITS
+from classifiers.data.index.read_options import format_keys
+from classifiers.utils.errors import UserError
 from tests.helpers import write
 
 
@@ -23,9 +26,8 @@ def make(root, files, **tables):
 
 def contents(catalog):
     """(path, split, labels), sorted."""
-    sets = catalog.label_sets or [[n] for n in range(len(catalog.classes))]
     return sorted(
-        (catalog.name(row).decode(), SPLITS[split], [catalog.classes[n] for n in sets[label]])
+        (catalog.name(row).decode(), SPLITS[split], catalog.class_names(label))
         for row, (split, label) in enumerate(zip(catalog.splits, catalog.labels))
     )
 
@@ -52,3 +54,24 @@ def labels(root, keys=""):
 
 def notices(root, keys=""):
     return " ".join(read(root, keys).warnings)
+
+
+def refusal(root, keys=""):
+    with pytest.raises(UserError) as error:
+        open_with(root, keys)
+    return str(error.value)
+
+
+def offers(root, keys=""):
+    """The catalog of each reading that the refusal lists, by its keys as they would be pasted."""
+    catalogs = {}
+    for line, description in re.findall(r"^  (\S.*)\n +(.*)", refusal(root, keys), re.MULTILINE):
+        place, added = (line[5:], "") if line.startswith("root=") else (root, line)
+        catalog = catalogs[line] = open_with(place, f"{keys} {added}").catalog
+        has_outputs = catalog.targets and not catalog.has_only_flags
+        count = (
+            f"{len(catalog.targets)} output" if has_outputs else f"{len(catalog.classes):,} class"
+        )
+        assert description.startswith(count)
+        assert f"; {len(catalog):,} image" in description
+    return catalogs

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from classifiers.data import PipelineLoader
+from classifiers.utils.errors import UserError
 from tests.helpers import ROOT, refused, succeeds
 
 
@@ -54,6 +55,32 @@ def test_batches_in_rocals_form_stay_valid():
         (1, [1, 1]),
         (2, [2, 2]),
     ] * 2
+
+
+def labels_through_dali(labels):
+    batch = [{"data": torch.zeros(2, 3, 4, 4), "label": torch.tensor(labels)}]
+    return next(iter(PipelineLoader(iter([batch]))))[1]
+
+
+@pytest.mark.parametrize(
+    "labels, expected",
+    [
+        ([[3], [0]], [3, 0]),
+        ([3.0, 0.0], [3, 0]),
+        ([[0, 1, 1], [1, 0, 0]], [[0.0, 1, 1], [1, 0, 0]]),
+        ([[0.25, 0.75], [1, 0]], [[0.25, 0.75], [1, 0]]),
+    ],
+)
+def test_class_numbers_and_rows_keep_their_values(labels, expected):
+    torch.testing.assert_close(labels_through_dali(labels), torch.tensor(expected))
+
+
+@pytest.mark.parametrize(
+    "labels", [[0.7, 1], [torch.nan, 1], [[0, 5100.5], [1, 0]], [[0, torch.nan], [1, 0]]]
+)
+def test_numbers_and_unknown_labels_are_refused(labels):
+    with pytest.raises(UserError, match="use the built-in loader"):
+        labels_through_dali(labels)
 
 
 @pytest.mark.dali

@@ -11,7 +11,8 @@ from timm.data import rand_augment_transform
 from torchvision.transforms import v2
 
 from classifiers.data import TrainTransform
-from classifiers.data.augment import (
+from classifiers.data.images import render
+from classifiers.data.transforms.augment import (
     OPERATIONS,
     Policy,
     TimmPolicy,
@@ -20,9 +21,8 @@ from classifiers.data.augment import (
     shift,
     timm_choices,
 )
-from classifiers.data.device_operations import WITHOUT_WAITING
-from classifiers.data.images import render
-from classifiers.data.operations import BY_NAME
+from classifiers.data.transforms.device_operations import WITHOUT_WAITING
+from classifiers.data.transforms.torchvision_operations import BY_NAME
 from tests.helpers import error_between, photo
 
 

@@ -6,7 +6,7 @@ import torch
 
 from classifiers import build_data_loader
 from classifiers.data import ImageDataset, TrainTransform
-from classifiers.data.sources import index_cache
+from classifiers.data.datasets import index_cache
 from tests.data.test_layouts import names, touch_many
 from tests.helpers import encode, photo, write, write_photos
 
@@ -60,6 +60,27 @@ def test_an_edited_table_is_noticed(large):
     )
     write(root / "labels.csv", rows.replace(",a", ",z"))
     assert ImageDataset(root).classes == ["nested", "z"]
+
+
+def test_a_table_that_gave_no_labels_is_noticed_when_it_does(large):
+    root, _ = large
+    write(root / "notes.csv", "day,weather\nMonday,rain\n")
+    time.sleep(0.05)
+    assert ImageDataset(root).classes == ["a", "b"]
+    files = sorted(root.rglob("*.jpg"))
+    rows = "".join(f"{f.relative_to(root)},{f.parent.name}\n" for f in files)
+    write(root / "notes.csv", f"path,label\n{rows}")
+    assert ImageDataset(root).classes == ["a", "nested"]
+
+
+def test_a_cached_list_keeps_its_label_map(large):
+    root, scans = large
+    rows = "".join(f"{f.relative_to(root)},{f.parent.name}\n" for f in root.rglob("*.jpg"))
+    write(root / "labels.csv", f"path,label\n{rows}")
+    time.sleep(0.05)
+    for label_map, classes in [({"a": "nested", "nested": "z"}, "nested z"), ({}, "a nested")] * 2:
+        assert ImageDataset(root, label_map=label_map).classes == classes.split()
+    assert len(scans) == 2
 
 
 def test_a_damaged_or_unwritable_cache_only_costs_time(large, tmp_path, monkeypatch):

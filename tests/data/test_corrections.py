@@ -1,14 +1,16 @@
 """Relabelling images and leaving them out, in datasets and their packs."""
 
 import json
+import shutil
 import tarfile
 
 import pytest
 
 from classifiers.data import ImageDataset
-from classifiers.data.sources.index_file import BadIndex, read_index, write_index
-from classifiers.errors import UserError
-from classifiers.files import atomic_write, write_csv
+from classifiers.data.index.index_file import BadIndex, read_index, write_index
+from classifiers.utils.cache import cache_folder
+from classifiers.utils.errors import UserError
+from classifiers.utils.files import atomic_write, write_csv
 from tests.helpers import refused, succeeds, write, write_photos
 
 
@@ -116,7 +118,7 @@ def test_several_labels(tagged, tmp_path):
 def test_corrections_inside_the_dataset_are_not_its_labels(pets, tagged):
     rows = "".join(["path,label\n", *(f"{name},dog\n" for name in list(content(pets))[:8])])
     assert len(content(pets, corrections=write(pets / "corrections.csv", rows))) == 12
-    with pytest.raises(UserError, match="passes for the dataset's table"):
+    with pytest.raises(UserError, match="is read as the dataset's table"):
         ImageDataset(pets, corrections=write(pets / "my fixes.csv", rows))
     file = write(tagged / "check_corrections_2.csv", "path,label\nimages/0.jpg,\n")
     assert len(content(tagged, corrections=file)) == 23
@@ -139,7 +141,7 @@ def test_a_pack_carries_corrections_and_keeps_every_split(pets, tmp_path):
     for name, own in facts.items():
         assert ["=cat", "café", "dog"][int(stored[name.replace("json", "cls")])] == own["class"]
         assert stored[name.replace("json", "jpg")] == (pets / own["path"]).read_bytes()
-    assert (pack / "classifiers.index").read_bytes().startswith(b"classifiers index, format 2\n")
+    assert (pack / "classifiers.index").read_bytes().startswith(b"classifiers index, format 3\n")
     with pytest.raises(UserError, match="left out of this pack"):
         ImageDataset(pack, corrections=write(file, "dog/0.jpg,dog\n"))
     assert "Did you mean label_column" in refused("pack", pets, tmp_path / "b", "label_colum=1")
@@ -164,3 +166,35 @@ def test_a_pack_carries_several_labels_and_groups(tagged, tmp_path):
         write_index(tmp_path / "index", type(catalog)(**vars(catalog) | fault))
         with pytest.raises(BadIndex):
             read_index(tmp_path / "index")
+
+
+def pack_from_another_machine(source, pack):
+    succeeds("pack", source, pack)
+    shutil.rmtree(cache_folder() / "pack_paths")
+    return pack
+
+
+def test_a_pack_from_another_machine_knows_the_original_paths(pets, tmp_path):
+    pack = pack_from_another_machine(pets, tmp_path / "pack")
+    file = write(tmp_path / "fix.csv", f"{pets}/dog/0.jpg,\n{pets}/café/1.jpg,dog\n")
+    assert content(pack, corrections=file) == content(pets, corrections=file) != content(pets)
+    with pytest.raises(UserError, match="does not name one image"):
+        ImageDataset(pack, corrections=write(file, f"{pets}-2/dog/0.jpg,\n"))
+
+
+def test_recorded_corrections_apply_to_a_pack_from_another_machine(run, digits, tmp_path):
+    for split in ("train", "val"):
+        rows = [f"{path},{path.parent.name}\n" for path in sorted(digits.glob(f"{split}/*/*"))]
+        write(tmp_path / f"tables/{split}.csv", "path,label\n" + "".join(rows))
+    file = write(tmp_path / "fix.csv", rows[0].replace(",0\n", ",9\n"))
+    run.runs.data, weights = tmp_path / "tables", run.folder / "model_final.pth"
+    run.config = "demo"
+    run.train("train.max_iter=1", f"dataloader.train.dataset.corrections={file}")
+    run.runs.data = pack = pack_from_another_machine(tmp_path / "tables", tmp_path / "pack")
+    scored = run.sibling("scored").train("--eval-only", f"train.init_checkpoint={weights}")
+    assert [row["label"] for row in scored.predictions] == [row["label"] for row in run.predictions]
+    # A calibrated checkpoint has only digests of the names, which that pack cannot match.
+    succeeds("calibrate", weights, tmp_path / "tables", "--output", shared := tmp_path / "a.pth")
+    again = ["calibrate", shared, pack, "--output", tmp_path / "b.pth"]
+    assert "corrections=FILE" in refused(*again)
+    succeeds(*again[:3], f"corrections={file}", *again[3:])

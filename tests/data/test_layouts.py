@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from classifiers.data import ImageDataset
-from classifiers.errors import UserError
+from classifiers.utils.errors import UserError
 from tests.data.layouts import LAYOUTS, imagenet_with_numbers, spreadsheet
 from tests.helpers import assert_same, encode, photo, write, write_photos
 
@@ -45,9 +45,8 @@ def test_class_names_keep_their_identity(layout, run, tmp_path):
     classes = ["007", "10", "7", "crème brûlée", "two  words", "花"]
     for number, name in enumerate(classes):
         for index, split in enumerate(["train", "train", "val"]):
-            write(
-                tmp_path / f"clean/{split}/{name}/{number}{index}.jpg", encode(photo(seed=number))
-            )
+            image = encode(photo(seed=3 * number + index))
+            write(tmp_path / f"clean/{split}/{name}/{number}{index}.jpg", image)
     run.runs.data = layout(tmp_path / "clean", tmp_path / "messy")
     assert run.train().checkpoint()["class_names"] == classes
     assert [row["label"] for row in run.predictions] == classes

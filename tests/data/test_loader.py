@@ -12,7 +12,7 @@ from torchvision.datasets import ImageFolder
 
 from classifiers import build_data_loader
 from classifiers.data import EvalTransform, ImageDataset, TrainTransform
-from classifiers.errors import UserError
+from classifiers.utils.errors import UserError
 from tests.helpers import wait_for
 
 

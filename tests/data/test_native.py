@@ -11,11 +11,11 @@ from PIL import Image
 from classifiers import build_data_loader
 from classifiers.data import EvalTransform, ImageDataset, TrainTransform
 from classifiers.data.images import budget, jpeg, render
-from classifiers.data.native import native_pass
-from classifiers.data.sampler import Step
-from classifiers.data.sources import shards
-from classifiers.data.sources.source import CHECKSUM
-from classifiers.errors import UnreadableImage
+from classifiers.data.loading.native import native_pass
+from classifiers.data.loading.sampler import Step
+from classifiers.data.storage import shards
+from classifiers.data.storage.places import CHECKSUM
+from classifiers.utils.errors import UnreadableImage
 from tests.helpers import encode, photo, succeeds, write, write_photos
 
 pytestmark = pytest.mark.skipif(

@@ -13,9 +13,10 @@ from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from classifiers.data import ImageDataset, pack
-from classifiers.data.sources.shards import INDEX_NAME
-from classifiers.errors import UnreadableImage, UserError
+from classifiers.data import ImageDataset
+from classifiers.data.packing import write as pack
+from classifiers.data.storage.pack import INDEX_NAME
+from classifiers.utils.errors import UnreadableImage, UserError
 from tests.data.layouts import spreadsheet
 from tests.data.test_formats import PHOTO, oriented
 from tests.data.test_layouts import content, names

@@ -12,10 +12,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from classifiers.data import ImageDataset
-from classifiers.data.sources import index_cache, parquet_cache
-from classifiers.data.sources.files import LooseImages
-from classifiers.data.sources.parquet_file import ParquetFile
-from classifiers.errors import UserError
+from classifiers.data.datasets import index_cache
+from classifiers.data.datasets.unlabelled import LooseImages
+from classifiers.data.layouts import parquet_cache
+from classifiers.data.tables.parquet_file import ParquetFile
+from classifiers.utils.errors import UserError
 from tests.helpers import encode, photo, read_rows, succeeds, write, write_photos
 
 IMAGES = [encode(photo(24, 24, seed)) for seed in range(12)]
@@ -88,7 +89,7 @@ def test_other_sets_and_missing_parts_are_named(tmp_path):
     others, parts = ImageDataset(tmp_path).catalog.warnings
     assert "a/extra.parquet, a/test_hard.parquet" in others and "speak of 3" in parts
     shutil.copytree(tmp_path / "a", tmp_path / "b")
-    with pytest.raises(UserError, match=f"root={tmp_path}/a, root={tmp_path}/b"):
+    with pytest.raises(UserError, match=f"(?s)root={tmp_path}/a\n.*root={tmp_path}/b\n"):
         ImageDataset(tmp_path)
 
 
@@ -202,9 +203,9 @@ def test_rivals_name_their_key_and_share_one_copy(tmp_path, cache):
         fine=[0, 1, 2],
         coarse=[0, 0, 2],
     )
-    with pytest.raises(UserError, match="path_column=before or path_column=after"):
+    with pytest.raises(UserError, match=r"(?s)path_column=before .*path_column=after "):
         contents(file)
-    with pytest.raises(UserError, match=r"label_column=fine .*label_column=coarse"):
+    with pytest.raises(UserError, match=r"(?s)label_column=fine\n.*label_column=coarse\n"):
         contents(file, path_column="after")
     assert not shards(cache)
     assert contents(file, path_column="after", label_column="fine")[4] == "cat, tabby"

@@ -8,9 +8,9 @@ import pytest
 from sklearn.model_selection import StratifiedGroupKFold
 
 from classifiers.data import ImageDataset
-from classifiers.data.sources.catalog import VAL, CatalogBuilder
-from classifiers.data.sources.partition import Partition
-from classifiers.errors import UserError
+from classifiers.data.datasets.partition import Partition
+from classifiers.data.index.catalog import VAL, CatalogBuilder
+from classifiers.utils.errors import UserError
 from tests.helpers import write
 
 
@@ -118,7 +118,7 @@ def test_folds_of_groups_are_as_balanced_as_scikit_learns():
 @pytest.fixture
 def patients(tmp_path):
     for n in range(60):
-        write(tmp_path / f"data/{'ab'[n % 2]}/p{n // 5}_{n}.jpg", "?")
+        write(tmp_path / f"data/{'ab'[n % 2]}/p{n // 5}_{n}.jpg", str(n))
     return tmp_path / "data"
 
 

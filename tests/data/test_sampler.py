@@ -4,7 +4,7 @@ from itertools import islice
 import numpy as np
 import pytest
 
-from classifiers.data.sampler import TrainingOrder, evaluation_steps, scramble
+from classifiers.data.loading.sampler import TrainingOrder, evaluation_steps, scramble
 
 
 def take(order, count, start=0, **place):

@@ -10,12 +10,13 @@ from pathlib import Path
 
 import pytest
 
-from classifiers.credentials import hide_credentials
 from classifiers.data import ImageDataset
-from classifiers.data.pack import pack_dataset
-from classifiers.data.sources import download, fetching
-from classifiers.data.sources.store import Store
-from classifiers.errors import UserError
+from classifiers.data.packing.write import pack_dataset
+from classifiers.data.storage.remote import copies as cached
+from classifiers.data.storage.remote import download
+from classifiers.data.storage.remote.store import Store
+from classifiers.utils.credentials import hide_credentials
+from classifiers.utils.errors import UserError
 from tests.data import layouts
 from tests.helpers import read_rows, refused, succeeds, write, write_photos
 
@@ -63,8 +64,8 @@ def reads(memory, monkeypatch):
 
 def release():
     """As when the process ends."""
-    while fetching._held:
-        fetching._held.popitem()[1].close()
+    while cached._held:
+        cached._held.popitem()[1].close()
 
 
 def copies():
@@ -197,7 +198,9 @@ def test_a_run_records_the_url_and_knows_it_on_another_machine(run, digits, tmp_
     shutil.rmtree(tmp_path / "cache")
     monkeypatch.setenv("CLASSIFIERS_CACHE", str(tmp_path / "elsewhere"))
     run.train(*steps, "--resume").assert_equals(local)
-    assert run.checkpoint()["dataset"]["root"] == url and run.predictions == local.predictions
+    assert run.checkpoint()["dataset"]["root"] == url
+    moved = [row["path"].replace(f"{digits}/train", url) for row in local.predictions]
+    assert run.predictions == [row | {"path": path} for row, path in zip(local.predictions, moved)]
     run.train(*steps, "--resume", "--eval-only", f"dataloader.test.dataset.root={digits}/val")
     for place in (url, digits / "train"):
         succeeds("predict", run.folder / "model_final.pth", place, "--output", tmp_path / "p.csv")
@@ -252,6 +255,15 @@ def test_the_overwrite_rule(photos, packed, memory):
     memory.pipe(theirs := {f"{PACK}/notes.txt": b"mine", f"{PACK}/val-000009.tar": b"mine"})
     succeeds("pack", photos, PACK, "--overwrite")
     assert len(memory.find(PACK)) == 4 and all(memory.cat(name) == b"mine" for name in theirs)
+
+
+@pytest.mark.parametrize("name", ["all-000000.tar", "classifiers.index"])
+def test_a_file_whose_name_a_pack_takes_is_set_aside(name, photos, memory):
+    for number in (1, 2):
+        memory.pipe(f"{PACK}/{name}", b"mine %d" % number)
+        succeeds("pack", photos, PACK, "--overwrite")
+    assert [memory.cat(f"{PACK}/earlier/{n}/{name}") for n in (1, 2)] == [b"mine 1", b"mine 2"]
+    assert content(PACK) == content(photos)
 
 
 @pytest.mark.parametrize("step", ["upload", "move"])

@@ -59,6 +59,7 @@ def write_table(rng, form):
     if form == "flags":
         no, yes = rng.choice([("0", "1"), ("0.0", "1.0"), ("FALSE", "TRUE")])
         columns |= {w: [yes if w in own else no for _, _, own in images] for w in words}
+        keys = "split_column=false" if "train" in words and not has_splits else ""
     elif form == "lists":
         columns[label_title] = list(map(rng.choice([repr, json.dumps]), (i[2] for i in images)))
     else:
@@ -90,7 +91,10 @@ def write_table(rng, form):
         writer.writerows(rows)
         text = stream.getvalue()
     text = (rng.choice(TITLES) + text).replace("\n", rng.choice(["\n", "\r\n"]))
-    return images, text.encode(rng.choice(["utf-8", "utf-8-sig", "utf-16", "cp1252"])), keys
+    encoding = rng.choice(["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+    if encoding == "cp1252" and not text.isascii():
+        keys += " encoding=cp1252"
+    return images, text.encode(encoding), keys
 
 
 @pytest.mark.parametrize("form", ["one", "joined", "lists", "flags"])
@@ -99,5 +103,4 @@ def test_a_known_table_reads_back(tmp_path, form):
         images, data, keys = write_table(random.Random(seed), form)
         root = make(tmp_path / str(seed), [name for name, _, _ in images])
         write(root / "labels.txt", data)
-        print(seed, data[:300])  # shown if it fails
-        assert contents(read(root, keys)) == sorted(images)
+        assert contents(read(root, keys)) == sorted(images), data

@@ -7,9 +7,12 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from classifiers.data import ImageDataset
-from classifiers.data.sources.table import read_table
-from classifiers.errors import UserError
-from tests.helpers import write, write_photos
+from classifiers.data.index.read_options import ReadOptions
+from classifiers.data.storage.folder import FolderStorage
+from classifiers.data.tables.formats.registry import open_table
+from classifiers.data.tables.table import parse_table
+from classifiers.utils.errors import UserError
+from tests.helpers import write
 
 CLEAN = "path,label,split\nim/a.jpg,cat,train\nim/b b.jpg,big dog,train\nim/é.jpg,cat,val\n"
 EXPECTED = {"train": [("b b.jpg", "big dog"), ("a.jpg", "cat")], "val": [("é.jpg", "cat")]}
@@ -40,10 +43,7 @@ def table(tmp_path):
         CLEAN,
         ROWS,
         *(CLEAN.replace(",", separator) for separator in (";", "\t", "|", " ", ", ")),
-        *(
-            CLEAN.encode(name)
-            for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
-        ),
+        *(CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be")),
         *(CLEAN.replace("\n", end) for end in ("\r\n", "\r", ",\n", "\n,,\n\n", "  \n")),
         "Pets, May 2024\n\n" + CLEAN,
         "sep=;\n" + CLEAN.replace(",", ";"),
@@ -74,12 +74,9 @@ def test_variants_give_the_clean_result(table, content):
         ("", "no rows"),
         ("path,label\n", "no rows"),
         (CLEAN.replace("cat", "c\0t"), "is not text"),
-        (CLEAN.encode().replace(b"cat", b"\x81\x8d"), "is not text"),
         ("path\nim/a.jpg\n", "has no labels"),
         ("path,split\nim/a.jpg,train\nim/é.jpg,val\n", "has no labels"),
         ("im/a.jpg,cat,red\nim/b b.jpg,dog,blue\n", "several columns"),
-        (CLEAN.replace("cat,val", ",val"), "line 4: im/é.jpg has no label"),
-        (CLEAN.replace("cat,val", "#N/A,val"), "line 4: im/é.jpg has no label"),
         (CLEAN.replace("cat,val", "Cat,val"), "'cat' in line 2 and 'Cat' in line 4"),
         (CLEAN.replace("val", "later"), "line 4: the split is 'later'"),
         (CLEAN.replace("cat,val", "cat,"), "line 4: the split is ''"),
@@ -99,33 +96,25 @@ def test_what_is_ambiguous_is_named(table, content, message):
 
 
 @pytest.mark.parametrize(
-    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
 )
 def test_short_tables_keep_every_letter(tmp_path, encoding):
     """Too short for statistics to tell the encoding, and some begin as a BMP or an MP3 does."""
     labels = ["cat", "café", "Größe", "açaí", "ÉTÉ", "œuf", "5€", "it’s", "20°C", "©me"]
-    if encoding != "cp1252":
-        labels += ["猫", "玫瑰", "кот", "قطة", "고양이", "żółw", "🐱"]
+    labels += ["猫", "玫瑰", "кот", "قطة", "고양이", "żółw", "🐱"]
     paths = ["{n}.jpg", "{label}/{n}.jpg", "BMW/{n}.jpg", "ID3{n}.png", "n01440764_1002{n}.JPEG"]
     for label, path, count, header, end in itertools.product(
         labels, paths, (1, 2, 9), ([], [("path", "label")]), ("", "\r\n")
     ):
         rows = [(path.format(n=n, label=label), label) for n in range(count)]
         text = "\r\n".join(map(",".join, header + rows)) + end
-        found = read_table(str(write(tmp_path / "labels.csv", text.encode(encoding))))
+        file, options = str(write(tmp_path / "labels.csv", text.encode(encoding))), ReadOptions()
+        if encoding in ("utf-16-le", "utf-16-be") and ord(text[0]) > 255:  # nothing marks it
+            with pytest.raises(UserError, match="holds NUL bytes"):
+                open_table(FolderStorage(), file, options)
+            options = ReadOptions(encoding=encoding)
+        found = parse_table(open_table(FolderStorage(), file, options), options)
         assert [(row.path, row.label) for row in found.rows] == rows
-
-
-@pytest.mark.parametrize(
-    "label, encoding, warning",
-    [("café", "utf-8", None), ("café", "cp1252", "Windows-1252"), ("NA", "utf-8", "'NA' is taken")],
-)
-def test_a_guess_is_announced(tmp_path, label, encoding, warning):
-    root = write_photos(tmp_path / "data", ["im"])
-    rows = "".join(f"im/{n}.jpg,{label if n % 2 else 'tea'}\n" for n in range(4))
-    write(root / "labels.csv", f"path,label\n{rows}".encode(encoding))
-    warnings = ImageDataset(root, "all").catalog.warnings
-    assert [warning in text for text in warnings] == ([True] if warning else [])
 
 
 @pytest.mark.parametrize("three", ["3.0", "3.0E+00", "３"])

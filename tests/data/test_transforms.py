@@ -7,7 +7,7 @@ from scipy.stats import ks_2samp
 from torchvision import transforms as T
 
 from classifiers.data import EvalTransform, TrainTransform
-from classifiers.errors import UserError
+from classifiers.utils.errors import UserError
 
 
 @pytest.mark.parametrize("width, height", [(500, 375), (200, 600), (33, 31), (1000, 60)])

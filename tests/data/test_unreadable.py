@@ -6,8 +6,8 @@ from torchvision import transforms as T
 
 from classifiers import build_data_loader
 from classifiers.data import ImageDataset, TrainTransform
-from classifiers.errors import UserError
-from tests.helpers import write
+from classifiers.utils.errors import UserError
+from tests.helpers import command, read_rows, refused, succeeds, write
 
 REASONS = ["empty", "truncated", "HTML", "No such file"]
 
@@ -54,6 +54,44 @@ def test_evaluation_leaves_them_out_and_counts_them(run, own_digits, batch):
         map(str, {*own_digits.glob("val/*/*")} - {*files})
     )
     assert [run.output.count(str(file)) for file in files] == [1] * 4  # over three evaluations
+
+
+def empty(files):
+    for file in files:
+        write(file, b"")
+
+
+def test_a_bad_validation_set_stops_training_before_its_first_step(run, own_digits):
+    run.runs.data = own_digits
+    empty(sorted(own_digits.glob("val/*/*"))[::8])
+    message = run.refused()
+    assert "5 of 40 images are unreadable" in message and "test.max_unreadable" in message
+    assert not run.metrics
+    run.train("dataloader.train.max_unreadable=0.2", "train.max_iter=1")
+    assert (run.scores["num_images"], run.scores["num_unreadable"]) == (35, 5)
+
+
+@pytest.mark.parametrize("split, verb", [("train", "learnt"), ("val", "scored")])
+def test_a_wholly_unreadable_class_stops_training(run, own_digits, monkeypatch, split, verb):
+    monkeypatch.setattr("classifiers.data.loading.readability._SAMPLE_SIZE", 1)
+    run.runs.data = own_digits
+    empty(own_digits.glob(f"{split}/3/*"))
+    limit = f"dataloader.{'test' if split == 'val' else split}.max_unreadable"
+    assert f"class 3 is unreadable, so it cannot be {verb}" in run.refused(f"{limit}=0.5")
+    assert not run.metrics
+    run.train(f"{limit}=1", "train.max_iter=1")
+
+
+def test_scoring_calibrating_and_predicting_have_the_limit(trained, run, own_digits, tmp_path):
+    run.runs.data, run.config, weights = own_digits, "demo", trained.folder / "model_final.pth"
+    empty(sorted(own_digits.glob("val/*/*"))[::2])
+    assert "20 of 40" in run.refused("--eval-only", f"train.init_checkpoint={weights}")
+    assert not (run.folder / "eval.json").exists()
+    assert "20 of 40" in refused("calibrate", weights, own_digits, "--output", tmp_path / "c.pth")
+    predict = "predict", weights, own_digits / "val", "--output", tmp_path / "p.csv"
+    assert command(*predict).code == 1
+    assert sum(bool(row["prediction"]) for row in read_rows(tmp_path / "p.csv")) == 20
+    succeeds(*predict, "--max-unreadable", 0.5, "--overwrite")
 
 
 @pytest.mark.slow

@@ -13,11 +13,12 @@ import pytest
 
 from classifiers import Predictor, UserError
 from classifiers.data import EvalTransform, ImageDataset
+from classifiers.data.datasets import index_cache
 from classifiers.data.images import inflate, render
-from classifiers.data.native import native_pass
-from classifiers.data.sampler import Step
-from classifiers.data.sources import index_cache, storage
-from classifiers.errors import UnreadableImage
+from classifiers.data.loading.native import native_pass
+from classifiers.data.loading.sampler import Step
+from classifiers.data.storage import zip_storage
+from classifiers.utils.errors import UnreadableImage
 from tests.data.layouts import LAYOUTS
 from tests.data.test_layouts import content
 from tests.engine.test_resume import EVERYTHING, stop
@@ -90,7 +91,7 @@ def test_check_pack_and_predict(trained, digits, tmp_path):
     assert all(ours[key] == theirs[key] for key in ("classes", "splits", "sizes", "unreadable"))
     succeeds("pack", file, tmp_path / "pack")
     assert content(tmp_path / "pack", "val") == content(digits, "val")
-    assert b"format 1" in (tmp_path / "pack/classifiers.index").read_bytes()[:40]
+    assert b"format 3" in (tmp_path / "pack/classifiers.index").read_bytes()[:40]
     predictor = Predictor(trained.folder / "model_final.pth")
     ours, theirs = predictor(file), predictor(digits)
     assert [r.probabilities for r in ours] == [r.probabilities for r in theirs]
@@ -118,7 +119,8 @@ def test_names_that_are_not_ascii(tmp_path):
     assert ImageDataset(file, "all").classes == ["猫", "花"]
     assert not ImageDataset(file, "all").catalog.warnings
     file = with_raw_names(tmp_path / "windows.zip", [name.encode("cp932") for name in names])
-    assert "encoding=cp932" in ImageDataset(file, "all").catalog.warnings[0]
+    with pytest.raises(UserError, match="zip_encoding=cp932"):
+        ImageDataset(file, "all")
     dataset = ImageDataset(file, "all", encoding="cp932")
     assert dataset.classes == ["猫", "花"] and dataset.read(1) == encode(photo(seed=0))
 
@@ -142,7 +144,7 @@ def test_a_bad_archive_is_refused_by_name(tmp_path):
 
 @pytest.mark.parametrize(
     ("declared", "reason"),
-    [(2_000_000_000, "would inflate"), (500_000_000, "not an image"), (1000, "damaged")],
+    [(2_000_000_000, "would inflate"), (500_000_000, "would inflate"), (1000, "damaged")],
 )
 def test_an_entry_is_never_inflated_past_its_header_or_the_limit(tmp_path, declared, reason):
     with zipfile.ZipFile(file := tmp_path / "a.zip", "w", zipfile.ZIP_DEFLATED) as archive:
@@ -186,7 +188,7 @@ def test_a_cached_list_needs_no_listing_and_notices_a_new_archive(tmp_path, digi
     file = zipped(digits, tmp_path / "a.zip")
     expected = content(file, "val")
     with monkeypatch.context() as patch:
-        patch.setattr(storage, "Archive", None)
+        patch.setattr(zip_storage, "Archive", None)
         assert_same(content(file, "val"), expected)
     shutil.move(zipped(write_photos(tmp_path / "photos"), tmp_path / "b.zip"), file)
     assert ImageDataset(file, "all").classes == ["cat", "dog"]

@@ -15,7 +15,6 @@ from classifiers.data import EvalTransform, ImageDataset
 from classifiers.deploy import export, int8
 from classifiers.deploy.labelled import open_splits
 from classifiers.deploy.restore import restore
-from classifiers.outputs import is_ours
 from tests.helpers import refused, succeeds, write
 
 
@@ -52,7 +51,7 @@ def test_the_file_is_int8_and_scores_what_is_printed(quick, trained, digits, mon
     largest = max(abs(onnx.numpy_helper.to_array(tensor).astype(int)).max() for tensor in kernels)
     assert 2 * 255 * largest < 2**15  # so that no CPU's sum of two products saturates
     assert {p.key: json.loads(p.value) for p in model.metadata_props}["quantization"] == "int8"
-    assert is_ours(file, "export") and not logging.root.handlers
+    assert not logging.root.handlers
 
 
 def test_a_loss_is_refused_unless_accepted(quick, digits, monkeypatch):
@@ -72,16 +71,16 @@ def test_a_loss_is_refused_unless_accepted(quick, digits, monkeypatch):
 def test_a_large_dataset_is_sampled_and_unreadable_images_are_left_out(
     quick, own_digits, monkeypatch
 ):
-    for file in own_digits.glob("*/3/*"):
-        file.write_bytes(b"cut")
-    readable = 40 - len(list(own_digits.glob("val/3/*")))
-    assert f" of {readable} " in succeeds(*quick, "--int8", own_digits, "--max-loss", 100)
+    next(own_digits.glob("val/3/*")).write_bytes(b"cut")
+    assert " of 39 " in succeeds(*quick, "--int8", own_digits, "--max-loss", 100)
     monkeypatch.setattr(int8, "SCORED_IMAGES", 9)
-    exported = classifiers.export(quick[1], quick[-1], int8=own_digits, max_loss=100)
+    exported = classifiers.export(
+        quick[1], quick[-1], int8=own_digits, max_loss=100, overwrite=True
+    )
     assert 5 <= exported.int8.num_images <= 9
     for file in own_digits.glob("train/*/*"):
-        file.write_bytes(b"cut")
-    assert "None of these can be read" in refused(*quick, "--int8", own_digits)
+        file.write_text(f"{file} is cut")
+    assert "more than the limit of 10%" in refused(*quick, "--int8", own_digits, "--overwrite")
 
 
 def test_several_labels_with_thresholds_and_a_datasets_keys(trained, digits, tmp_path):
@@ -91,14 +90,17 @@ def test_several_labels_with_thresholds_and_a_datasets_keys(trained, digits, tmp
     rows = [f"{file},{file.parent.name}+1" for file in sorted(digits.glob("train/*/*"))]
     table = write(tmp_path / "data/labels.csv", "\n".join(["path,label", *rows]))
     keys = {"label_separator": "+", "holdout": 0.3}
-    exported = classifiers.export(checkpoint, tmp_path / "a.onnx", int8=table, max_loss=9, **keys)
+    options = {"int8": table, "max_loss": 9, "score_training_images": True}
+    exported = classifiers.export(checkpoint, tmp_path / "a.onnx", **options, **keys)
     labels, logits, predicted = run_onnx(exported.path, table, **keys)
     assert np.array_equal(predicted, 1 / (1 + np.exp(-logits)) > [0.9, 0.5] * 5)
     assert exported.int8.num_images == len(labels) and exported.int8.metric == "micro F1"
     f1 = metrics.f1_score(labels, predicted, average="micro")
     assert exported.int8.int8.score == pytest.approx(f1)
     single = "export", trained.folder / "model_final.pth", "--output", tmp_path / "b.onnx"
-    assert "several labels" in refused(*single, "--int8", table, "label_separator=+")
+    assert "several labels" in refused(
+        *single, "--int8", table, "label_separator=+", "score_training_images=true"
+    )
 
 
 def test_the_runs_own_hold_out_is_kept(run, digits):

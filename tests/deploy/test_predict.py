@@ -7,7 +7,7 @@ from PIL import Image
 
 from classifiers import Predictor, read_image
 from classifiers.device.runtime import available_kinds
-from classifiers.errors import UserError
+from classifiers.utils.errors import UserError
 from tests.data.test_formats import oriented
 from tests.helpers import ROOT, TINY, command, read_rows, refused, succeeds, write
 

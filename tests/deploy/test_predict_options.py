@@ -46,7 +46,7 @@ def test_a_heatmap_for_each_readable_image(trained, tmp_path):
     arguments = ["predict", trained.folder / "model_final.pth", tmp_path / "in", "--explain"]
     for _ in range(2):
         succeeds(*arguments, out := tmp_path / "out")
-    names = sorted(str(file.relative_to(out)) for file in out.rglob("*.*"))
+    names = sorted(str(file.relative_to(out)) for file in out.rglob("*.jpg"))
     assert names == ["a/x_heatmap.jpg", "a/x_heatmap2.jpg", "b/x_heatmap.jpg"]
     assert Image.open(out / names[0]).size == photo().size
     shutil.copy(tmp_path / "in/a/x.jpg", out / names[0])

@@ -9,7 +9,7 @@ import safetensors.torch
 import torch
 
 from classifiers import Predictor
-from classifiers.checkpoint import KnownImages, open_checkpoint
+from classifiers.checkpoint import OODFeatures, open_checkpoint
 from classifiers.checkpoint.card import Calibration
 from classifiers.checkpoint.format import write_weights
 from tests.helpers import assert_same, refused, succeeds, write, write_hf_model
@@ -45,9 +45,14 @@ def test_it_is_scored_and_trained_from_but_not_resumed(small, trained, run):
     assert "only weights and their card" in tuned.refused("--resume")
 
 
-def test_scoring_it_on_a_hold_out_warns(small, digits, run):
+def test_it_is_not_scored_on_images_that_it_was_or_may_have_been_trained_on(small, digits, run):
     run.config, run.runs.data = "demo", digits / "train"
-    assert "no record" in run.train("--eval-only", f"train.init_checkpoint={small}").output
+    assert "cannot be scored" in run.refused("--eval-only", f"train.init_checkpoint={small}")
+    saved, unrecorded = open_checkpoint(small), run.runs.folder / "unrecorded.safetensors"
+    write_weights(unrecorded, saved.model, saved.card, None)
+    arguments = "--eval-only", "--overwrite", f"train.init_checkpoint={unrecorded}"
+    assert "train.score_training_images=true" in run.refused(*arguments)
+    assert "num_trained_on" not in run.train(*arguments, "train.score_training_images=true").scores
 
 
 def test_the_ema_weights_of_a_hugging_face_network(run, digits, tmp_path):
@@ -61,14 +66,19 @@ def test_the_ema_weights_of_a_hugging_face_network(run, digits, tmp_path):
 
 
 def test_shared_and_channels_last_tensors_a_calibration_and_known_images(small, tmp_path):
-    card = dataclasses.replace(open_checkpoint(small).card, calibration=Calibration(2, [0.3, None]))
+    card = dataclasses.replace(
+        open_checkpoint(small).card, calibration=Calibration(2, [0.3, None] * 5)
+    )
     tied, kernel = torch.randn(3, 4), torch.randn(2, 3, 4, 4).to(memory_format=torch.channels_last)
     weights = {"a": tied, "b": tied, "row": tied[1], "kernel": kernel}
-    write_weights(file := tmp_path / "a.safetensors", weights, card, KnownImages(tied.half(), 0.25))
+    write_weights(file := tmp_path / "a.safetensors", weights, card, OODFeatures(tied.half(), 0.25))
     saved = open_checkpoint(file)
     assert_same(saved.model, weights)
     assert saved.card == card and not saved.run and not saved.progress
-    assert torch.equal(saved.known.features, tied.half()) and saved.known.threshold == 0.25
+    assert (
+        torch.equal(saved.ood_features.features, tied.half())
+        and saved.ood_features.threshold == 0.25
+    )
 
 
 @pytest.mark.parametrize(
@@ -80,8 +90,10 @@ def test_a_card_that_cannot_be_read(card, message, digits, tmp_path):
     assert message in refused("predict", write(tmp_path / "a.safetensors", data), digits / "val/0")
 
 
-def test_it_replaces_its_own_kind_but_not_anothers_weights(small, tmp_path):
-    export(small, export(small, file := tmp_path / "model.safetensors"))
+def test_no_weights_are_replaced_without_overwrite(small, tmp_path):
+    export(small, file := tmp_path / "model.safetensors")
+    assert "--overwrite" in refused("export", small, "--output", file)
+    export(small, file, "--overwrite")
     with safetensors.safe_open(file, "pt") as opened:
         assert json.loads(opened.metadata()["classifiers.card"])["class_names"] == list(
             "0123456789"

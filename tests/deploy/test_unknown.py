@@ -9,10 +9,10 @@ import torch
 from sklearn.neighbors import NearestNeighbors
 
 from classifiers import Predictor, UserError
-from classifiers.checkpoint import KnownImages, open_checkpoint
+from classifiers.checkpoint import OODFeatures, open_checkpoint
 from classifiers.device import Device
-from classifiers.engine.hooks import known as hook
-from classifiers.errors import Stopped
+from classifiers.engine.hooks import ood_features as hook
+from classifiers.utils.errors import Stopped
 from tests.helpers import TINY, assert_same, read_rows, succeeds, write_photos
 
 WORST = ["train.best_metric=val_loss", "train.lower_is_better=false", "train.eval_period=5"]
@@ -20,7 +20,7 @@ WORST = ["train.best_metric=val_loss", "train.lower_is_better=false", "train.eva
 
 def assert_own_features(predictor, digits):
     expected = torch.nn.functional.normalize(torch.tensor(predictor.embed(digits / "train")))
-    assert torch.allclose(predictor.restored.known.features.float(), expected, atol=1e-3)
+    assert torch.allclose(predictor.restored.ood_features.features.float(), expected, atol=1e-3)
 
 
 def test_a_twentieth_of_further_known_images_is_rejected():
@@ -29,7 +29,7 @@ def test_a_twentieth_of_further_known_images_is_rejected():
     for held_out in (0, 39):
         draws = ((torch.randn(200, 8) + 2, torch.randn(held_out, 8) + 2) for _ in range(100))
         shares = [
-            float(KnownImages.fit(*draw).is_unknown(further).float().mean()) for draw in draws
+            float(OODFeatures.fit(*draw).is_unknown(further).float().mean()) for draw in draws
         ]
         assert np.mean(shares) == pytest.approx(0.05, abs=0.012)
 
@@ -38,7 +38,7 @@ def test_the_distance_is_that_to_the_nearest_training_image(trained, digits):
     predictor = Predictor(trained.folder / "model_final.pth", reject_unknown=True)
     training, held_out = predictor.embed(digits / "train"), predictor.embed(digits / "val")
     search = NearestNeighbors(n_neighbors=1, metric="cosine").fit(training)
-    distances, known = search.kneighbors(held_out)[0][:, 0], predictor.restored.known
+    distances, known = search.kneighbors(held_out)[0][:, 0], predictor.restored.ood_features
     assert known.threshold == pytest.approx(np.sort(distances)[-2], abs=5e-4)
     results = predictor(digits / "val")
     assert [result.unknown for result in results] == list(distances == distances.max())
@@ -72,7 +72,7 @@ def test_its_size_is_bounded_and_shared_among_the_classes(run, digits, monkeypat
     everything = torch.nn.functional.normalize(
         torch.tensor(Predictor(final, TINY).embed(digits / "train"))
     )
-    rows = torch.cdist(open_checkpoint(final).known.features.float(), everything).argmin(1)
+    rows = torch.cdist(open_checkpoint(final).ood_features.features.float(), everything).argmin(1)
     labels = [file.parent.name for file in sorted((digits / "train").glob("*/*"))]
     assert sorted(labels[row] for row in rows) == sorted("0123456789" * 2)
 

@@ -20,7 +20,7 @@ from classifiers.device import (
     runtime,
     select_device,
 )
-from classifiers.errors import UserError
+from classifiers.utils.errors import UserError
 from tests.engine.test_resume import EVERYTHING, stop
 from tests.helpers import write
 from tests.reference import on_training_pass, plain_loss

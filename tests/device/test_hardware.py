@@ -5,6 +5,9 @@ import torch
 
 from classifiers.device import hardware, runtime
 from classifiers.device.hardware import unusable_hardware
+from classifiers.engine.job import prepare_job, read_config
+from classifiers.engine.launch.launcher import Rank
+from classifiers.utils.errors import UserError
 
 H100, H100_AUDIO, NVSWITCH = (
     (0x10DE, 0x2330, 0x030200),
@@ -72,3 +75,16 @@ def test_training_warns_unless_the_cpu_was_asked_for(machine, run):
     output = run.train("train.max_iter=1", "train.device=auto").output
     assert "1 NVIDIA GPU that PyTorch" in output and "runs on the CPU" in output
     assert "NVIDIA" not in run.sibling("cpu").train("train.max_iter=1").output
+
+
+@pytest.mark.parametrize("rank", [Rank(3, 8, 3, 8), Rank(1, 2, 0, 1)], ids=["GPUs", "machines"])
+def test_several_processes_stop_unless_the_cpu_was_asked_for(machine, rank):
+    def device(name):
+        return prepare_job(read_config("demo", [f"train.device={name}"]), rank).device.kind
+
+    machine()
+    assert device("auto") == "cpu"
+    machine(*[H100] * 8)
+    assert device("cpu") == "cpu"
+    with pytest.raises(UserError, match=r"8 NVIDIA GPUs.*install the CUDA build.*train.device=cpu"):
+        device("auto")

@@ -6,7 +6,7 @@ import torch.distributed as dist
 
 from classifiers.device import CPU, network
 from classifiers.device.distributed import join_job
-from classifiers.errors import UserError
+from classifiers.utils.errors import UserError
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="elsewhere gloo chooses")
 

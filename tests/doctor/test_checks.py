@@ -9,33 +9,34 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from classifiers.data import Batch, hybrid, loader
+from classifiers.data import Batch
 from classifiers.data.images import jpeg, render
+from classifiers.data.loading import gpu_pipeline, loader
 from classifiers.device import Device, Precision, hardware, host
 from classifiers.doctor import samples, speed, steps
 from classifiers.doctor.checks import CHECKS
-from classifiers.doctor.site import Site
+from classifiers.doctor.context import CheckContext
 from classifiers.doctor.worker import run_check
 from classifiers.engine import train
-from classifiers.engine.signals import StopRequest
-from classifiers.evaluation.predictions import Predictions
+from classifiers.engine.launch.signals import StopRequest
+from classifiers.tasks import SingleLabel
 from tests.helpers import write
 
 
 @pytest.fixture(scope="module")
 def photos(tmp_path_factory):
-    return samples.photos(Site(tmp_path_factory.mktemp("doctor")))
+    return samples.photos(CheckContext(tmp_path_factory.mktemp("doctor")))
 
 
 @pytest.fixture
 def check(photos, tmp_path, monkeypatch):
     """Runs a check as rank 0. Any other ranks are only claimed, and never answer."""
     (tmp_path / "photos").symlink_to(photos)
-    monkeypatch.setattr(Site, "join", Site.device)
+    monkeypatch.setattr(CheckContext, "join", CheckContext.device)
 
     def check(name, status, device="cpu", world_size=1):
         (function,) = (check.function for check in CHECKS if check.name == name)
-        outcome = run_check(function, Site(tmp_path, device, world_size=world_size))
+        outcome = run_check(function, CheckContext(tmp_path, device, world_size=world_size))
         assert outcome.status == status, outcome
         return f"{outcome.summary} {outcome.fix}"
 
@@ -113,7 +114,7 @@ def test_compile(check, monkeypatch):
 def test_copies_notices_reused_memory(check, monkeypatch):
     check("copies", "skipped")
     gpu = type("Gpu", (Device,), {"is_gpu": True, "upload": lambda _, tensor: tensor})
-    monkeypatch.setattr(Site, "device", lambda _: gpu(torch.device("cpu")))
+    monkeypatch.setattr(CheckContext, "device", lambda _: gpu(torch.device("cpu")))
     monkeypatch.setattr(loader, "BufferPool", lambda _, pool=loader.BufferPool: pool())
     monkeypatch.setattr("classifiers.doctor.loading._COPIES", 3)
     check("copies", "ok")
@@ -124,15 +125,17 @@ def test_copies_notices_reused_memory(check, monkeypatch):
 
 def test_pixels(check, monkeypatch):
     check("pixels", "ok")
-    decode, plan = hybrid.decode_jpeg, loader.plan_on_host
-    monkeypatch.setattr(hybrid, "decode_jpeg", lambda *a, **k: [x.flip(0) for x in decode(*a, **k)])
+    decode, plan = gpu_pipeline.decode_jpeg, loader.plan_on_host
+    monkeypatch.setattr(
+        gpu_pipeline, "decode_jpeg", lambda *a, **k: [x.flip(0) for x in decode(*a, **k)]
+    )
     assert "Leave dataloader.pipeline=cpu" in check("pixels", "failed")
 
     def never_mirrors(slots, transform, *rest):
         transform.flip = 0
         return plan(slots, transform, *rest)
 
-    monkeypatch.setattr(hybrid, "decode_jpeg", decode)
+    monkeypatch.setattr(gpu_pipeline, "decode_jpeg", decode)
     monkeypatch.setattr(loader, "plan_on_host", never_mirrors)
     assert "Leave" not in check("pixels", "failed")
 
@@ -159,8 +162,8 @@ def test_sync_bn(check, monkeypatch):
         return train.build_trainer(model, batches, optimizer, options, *rest, **more)
 
     assert "needs GPUs" in check("sync-bn", "skipped", world_size=2)
-    monkeypatch.setattr(Site, "device", lambda _: types.SimpleNamespace(is_gpu=True))
-    monkeypatch.setattr(Site, "join", lambda _: Device(torch.device("cpu")))
+    monkeypatch.setattr(CheckContext, "device", lambda _: types.SimpleNamespace(is_gpu=True))
+    monkeypatch.setattr(CheckContext, "join", lambda _: Device(torch.device("cpu")))
     monkeypatch.setattr(steps, "build_trainer", build)
     parts = 1
     check("sync-bn", "ok", world_size=2)
@@ -173,9 +176,11 @@ def test_sync_bn(check, monkeypatch):
 
 def test_evaluation(check, monkeypatch):
     check("evaluation", "ok")
-    measure, plan = Predictions.measure, loader.evaluation_steps
+    measure, plan = SingleLabel.measure, loader.evaluation_steps
     with monkeypatch.context() as patch:
-        patch.setattr(Predictions, "measure", lambda z, *more: measure(z.roll(1, 0), *more))
+        patch.setattr(
+            SingleLabel, "measure", lambda task, z, *more: measure(task, z.roll(1, 0), *more)
+        )
         assert "losses within" in check("evaluation", "failed")
     monkeypatch.setattr(loader, "evaluation_steps", lambda *a: plan(*a)[:-1])
     assert "it scored" in check("evaluation", "failed")

@@ -1,18 +1,11 @@
 """Several "machines" on loopback, torchrun, and changing the number of processes."""
 
-import socket
-
 import pytest
 import torch
 
-from tests.helpers import wait_for
+from tests.helpers import free_port, wait_for
 
 pytestmark = pytest.mark.drill
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 def two_machines(run, *arguments):

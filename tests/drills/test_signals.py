@@ -45,6 +45,7 @@ def test_a_signal_saves_and_the_run_continues_exactly(run, number, target, proce
     result = process.wait(30)
     assert result.code == 128 + number, result.output
     assert result.output.count("To resume") == 1 and "Traceback" not in result.output
+    assert f"({number.name})" in result.output
     assert shlex.split(result.output.splitlines()[-1]) == [*process.popen.args, "--resume"]
     assert_all_gone(process)
     assert run.checkpoint((run.folder / "last_checkpoint").read_text())["iteration"] < 29

@@ -6,7 +6,7 @@ import torchvision
 import webdataset
 from safetensors.torch import save_file
 
-from classifiers.data.pack import pack_dataset
+from classifiers.data.packing.write import pack_dataset
 from tests.helpers import encode, photo
 
 
@@ -14,7 +14,7 @@ def shards(root, numbers):
     root.mkdir()
     for split in ("train", "val"):
         with webdataset.TarWriter(str(root / f"{split}-0.tar")) as writer:
-            for n, number in enumerate(numbers):
+            for n, number in enumerate(numbers, 1000 * (split == "val")):
                 writer.write({"__key__": f"{n}", "jpg": encode(photo(seed=n)), "cls": number})
     return root
 

@@ -6,14 +6,15 @@ import pytest
 from detectron2.config import instantiate
 
 from classifiers.config import load_config
-from classifiers.data import ImageDataset, leaks
-from classifiers.data.sources import index_cache
-from classifiers.engine.resolve import resolve
+from classifiers.data import ImageDataset
+from classifiers.data.datasets import index_cache
+from classifiers.engine.setup.resolve import resolve
 from tests.helpers import encode, photo, succeeds, write, write_photos
 from tests.test_stored_formats import CONFIG
 
 TRAIN, TEST = "dataloader.train.dataset.", "dataloader.test.dataset."
 SHORT = "train.max_iter=1"
+ANYWAY = "train.score_training_images=true"
 
 
 def labels_in(dataset):
@@ -43,7 +44,7 @@ def test_validation_and_scoring_follow(run, clinic, tmp_path, monkeypatch, group
     said = [f"{TRAIN}{key}={value}" for key, value in keys.items()]
     expected = labels_in(ImageDataset(clinic, "val", **keys))
     assert scored(run.train(SHORT, *said)) == expected and run.scores["num_trained_on"] == 0
-    assert run.checkpoint()["format_version"] == 2 and f"{TRAIN}path_column=path" in run.output
+    assert f"{TRAIN}path_column=path" in run.output
 
     scans, scan = [], index_cache.scan
     monkeypatch.setattr(index_cache, "scan", lambda *given: scans.append(given) or scan(*given))
@@ -63,7 +64,7 @@ def test_validation_and_scoring_follow(run, clinic, tmp_path, monkeypatch, group
         scans.clear()
         assert scored(run.train("--eval-only", "--resume", f"{TEST}root={root}")) == images
         assert run.scores["num_trained_on"] == 0 and (root == pack or len(scans) == 1)
-    run.train("--eval-only", "--resume", f"{TRAIN}fold=0")
+    run.train("--eval-only", "--resume", f"{TRAIN}fold=0", ANYWAY)
     assert run.scores["num_trained_on"] == run.scores["num_images"]
 
 
@@ -113,7 +114,7 @@ def test_a_namesake_is_not_corrected(run, tmp_path):
     run.runs.data = write_photos(tmp_path / "one", count=8)
     other, file = write_photos(tmp_path / "other", count=2), tmp_path / "fix.csv"
     write(file, f"cat/0.jpg,dog\n{other}/dog/1.jpg,\n")
-    run.train(SHORT, f"{TRAIN}corrections={file}", f"{TEST}root={other}")
+    run.train(SHORT, f"{TRAIN}corrections={file}", f"{TEST}root={other}", ANYWAY)
     assert sorted(scored(run).values()) == ["cat", "cat", "dog"]
 
 
@@ -124,7 +125,7 @@ def test_folds_that_have_moved_are_known_for_it(run, own_digits):
     for n in range(10):
         write(root / f"{n}/new.jpg", encode(photo(seed=n)))
     run.train("--eval-only", "--resume")
-    assert run.scores["num_trained_on"] == len(trained & set(scored(run))) > 0
+    assert run.scores["num_left_out"] == len(trained) and not trained & set(scored(run))
 
 
 def test_resuming(run):
@@ -132,31 +133,6 @@ def test_resuming(run):
     run.train(SHORT, *fold).train("--resume", "train.max_iter=2", *fold)
     longer = "--resume", "train.max_iter=3", f"{TRAIN}folds=4", f"{TRAIN}fold=3"
     assert f"differs in {TRAIN}fold." in run.refused(*longer)
-    run.train(*longer, "train.allow_changed_data=true")
+    assert ANYWAY in run.refused(*longer, "train.allow_changed_data=true")
+    run.train(*longer, "train.allow_changed_data=true", ANYWAY)
     assert run.scores["num_trained_on"] == run.scores["num_images"] == 40
-
-
-@pytest.mark.parametrize("form", ["folder", "pack", "large"])
-def test_identical_files_across_the_hold_out_are_named(run, tmp_path, monkeypatch, form):
-    run.runs.data = root = tmp_path / "data"
-    for n in range(30):  # of one size, and alike but for one corner
-        (image := photo(48, 48)).putpixel((0, 0), (n, 0, 0))
-        write(root / f"{'ab'[n % 2]}/{n}.bmp", encode(image, "BMP"))
-    assert "are identical" not in run.train(SHORT).output
-    original, copy = (ImageDataset(root, split).path(0) for split in ("train", "val"))
-    shutil.copy(original, copy)
-    if form == "pack":
-        succeeds("pack", root, pack := tmp_path / "pack")
-        run.runs.data = pack
-    if form != "folder":
-        monkeypatch.setattr(leaks, "_MAX_FILES", 15)
-    output = run.train(SHORT, "--overwrite").output
-    assert f"warning: {'At least ' * (form == 'large')}1 of the " in output
-    assert f"{copy} = {original}." in output
-
-
-def test_a_given_split_that_divides_groups_is_named(run):
-    assert (
-        "puts 10 of its groups on both sides"
-        in run.train(SHORT, rf"{TRAIN}group_pattern=/(\d)/").output
-    )

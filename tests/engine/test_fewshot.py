@@ -10,7 +10,7 @@ from classifiers import Predictor, get_config
 from classifiers.checkpoint import open_checkpoint
 from classifiers.config import load_config
 from classifiers.engine.hooks.advice import troubles
-from classifiers.engine.resolve import resolve
+from classifiers.engine.setup.resolve import resolve
 from classifiers.modeling import ClassificationNet
 from tests.engine.test_multi_label import colours  # noqa: F401
 from tests.engine.test_resume import stop
@@ -31,7 +31,8 @@ def backbone(tmp_path_factory):
     torch.manual_seed(0)
     file = tmp_path_factory.mktemp("vit") / "vit.pth"
     torch.save(timm.create_model("test_vit", img_size=32).state_dict(), file)
-    return [*SMALL, VIT, f"train.init_checkpoint={file}"]
+    stated_crop = "dataloader.squash=false"  # so that no image passes through it to test the crop
+    return [*SMALL, VIT, stated_crop, f"train.init_checkpoint={file}"]
 
 
 @pytest.fixture
@@ -86,7 +87,7 @@ def test_a_second_run_computes_only_what_is_new(run, backbone, own_digits, passe
 
 
 def test_other_weights_or_preprocessing_miss_the_cache(run, backbone, passes, monkeypatch):
-    monkeypatch.setattr("classifiers.solver.heads._MAX_LOGISTIC", 0)  # only to be quick
+    monkeypatch.setattr("classifiers.tasks.single_label._MAX_LOGISTIC", 0)  # only to be quick
     run.config = "fewshot"
     changes = (
         [],
@@ -100,6 +101,7 @@ def test_other_weights_or_preprocessing_miss_the_cache(run, backbone, passes, mo
         assert sum(passes) == 200, change
 
 
+@pytest.mark.slow
 def test_a_damaged_cache_only_costs_time(run, backbone, tmp_path):
     run.config = "fewshot"
     expected = run.train(*backbone).scores
@@ -175,7 +177,7 @@ def test_the_rates_follow_the_family_unless_they_are_set(digits):
     assert lr < 0.002 and decay < 1 and fit_head
     assert rates(digits, "model.model.name=convnext_tiny") == (lr, decay, True)
     assert rates(digits, VIT, "optimizer.lr=0.01", "train.fit_head=false") == (0.01, decay, False)
-    assert rates(digits, VIT, "model.model.pretrained=false") == (0.01, 1, False)
+    assert rates(digits, VIT, "model.model.pretrained=false") == (0.001, 1, False)
 
 
 @pytest.mark.parametrize(
@@ -193,7 +195,7 @@ def test_betas_and_clipping_follow_the_family(digits, keys, betas, limit):
 
 
 def test_the_logged_rates_can_be_pasted(digits, monkeypatch):
-    monkeypatch.setattr("classifiers.engine.suggestions.logger.info", (lines := []).append)
+    monkeypatch.setattr("classifiers.engine.setup.suggestions.logger.info", (lines := []).append)
     rates(digits, VIT)
     keys = lines.pop().split()[1:]
     assert {"optimizer.betas=[0.7,0.95]", "train.clip_grad_norm=1.0"} < set(keys)

@@ -132,7 +132,7 @@ def test_food101_from_a_local_file_with_either_preprocessing(run, digits, tmp_pa
         "dataloader.train.total_batch_size=2",
     ]
     short += ["dataloader.image_size=32"]
-    assert "head replaced by a new one for 10 classes" in run.train(*short).output
+    assert "head replaced by a new one of size 10" in run.train(*short).output
     assert run.checkpoint()["preprocessing"]["crop_ratio"] == 224 / 232
     plain = ["dataloader.squash=true", "model.mean=0.5", "model.std=0.5"]
     plain += [

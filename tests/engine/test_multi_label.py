@@ -70,9 +70,9 @@ def test_the_loss_is_torchs_with_weights_smoothing_and_mixup():
     network, weights = nn.Sequential(nn.Flatten(), nn.Linear(48, 3)), [2.0, 1.0, 0.5]
     images, labels = torch.randn(4, 3, 4, 4), torch.tensor([[1, 0, 1], [0] * 3, [1] * 3, [0, 1, 0]])
     settings = dict(class_weights=weights, label_smoothing=0.2, mixup=1.0)
-    seen = []
+    model, seen = ClassificationNet(network, task="multi_label", **settings), []
     network.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
-    ours = ClassificationNet(network, task="multi_label", **settings)((images, labels))
+    ours = model((images, labels))
     share = ((seen[0] - images.roll(1, 0)) / (images - images.roll(1, 0))).median()
     targets = 0.1 + 0.8 * (share * labels + (1 - share) * labels.roll(1, 0))
     expected = F.binary_cross_entropy_with_logits(
@@ -81,12 +81,12 @@ def test_the_loss_is_torchs_with_weights_smoothing_and_mixup():
     torch.testing.assert_close(ours, expected)
 
 
-@pytest.mark.parametrize("labels, notice", [([[1, 1, 0]] * 2, True), ([[0.6, 0.4, 0]] * 2, False)])
-def test_several_hot_targets_under_the_single_label_task(labels, notice, caplog):
+def test_several_hot_targets_are_refused_under_the_single_label_task():
     net = ClassificationNet(nn.Sequential(nn.Flatten(), nn.Linear(48, 3)))
-    for _ in range(2):
-        assert net((torch.randn(2, 3, 4, 4), torch.tensor(labels))).isfinite()
-    assert caplog.text.count("model.task=multi_label") == notice
+    images = torch.randn(2, 3, 4, 4)
+    assert net((images, torch.tensor([[0.6, 0.4, 0]] * 2))).isfinite()
+    with pytest.raises(ValueError, match=r"model\.task=multi_label"):
+        net((images, torch.tensor([[1, 1, 0]] * 2)))
 
 
 def test_a_run_scores_reports_and_suspects(finished, colours):
@@ -98,7 +98,7 @@ def test_a_run_scores_reports_and_suspects(finished, colours):
     suspects = read_rows(finished.folder / "suspects.csv")[:2]
     assert sorted(row["path"].rpartition("/")[2] for row in suspects) == ["val0.png", "val1.png"]
     assert "average precision" in (finished.folder / "report.html").read_text()
-    assert finished.checkpoint()["format_version"] == 2
+    assert finished.checkpoint()["format_version"] == 3
 
 
 def test_predict_and_the_export_give_the_runs_results(finished, colours, tmp_path):
@@ -114,7 +114,7 @@ def test_predict_and_the_export_give_the_runs_results(finished, colours, tmp_pat
     succeeds("export", final, "--output", tmp_path / "a.onnx")
     session = onnxruntime.InferenceSession(tmp_path / "a.onnx")
     metadata = {k: json.loads(v) for k, v in session.get_modelmeta().custom_metadata_map.items()}
-    assert (metadata["task"], metadata["format_version"]) == ("multi_label", 2)
+    assert (metadata["task"], metadata["format_version"]) == ("multi_label", 3)
     dataset = ImageDataset(colours, "val", EvalTransform(16, crop_ratio=1))
     ((images, truth),) = build_data_loader(dataset, training=False)
     logits = torch.tensor(session.run(None, {"images": images.numpy()})[0])
@@ -122,6 +122,7 @@ def test_predict_and_the_export_give_the_runs_results(finished, colours, tmp_pat
     assert_scikit_learns(finished.scores, truth.numpy(), logits.double().sigmoid().numpy())
 
 
+@pytest.mark.slow
 def test_a_resumed_run_is_identical_and_two_processes_score_alike(run, colours):
     run.runs.data = colours
     expected = run.sibling("whole").train(*EVERYTHING)

@@ -7,7 +7,7 @@ from torch import nn
 from classifiers.device import CPU, Precision
 from classifiers.engine.memory import advising
 from classifiers.engine.trainer import Trainer
-from classifiers.errors import UserError
+from classifiers.utils.errors import UserError
 from tests.helpers import ROOT
 
 
@@ -45,6 +45,7 @@ def test_it_says_so_if_no_image_fits(run, monkeypatch):
     assert "Not even one image" in message and "train.gradient_checkpointing=true" in message
 
 
+@pytest.mark.slow
 def test_evaluation_names_its_batch_and_loses_no_training(run, monkeypatch):
     monkeypatch.setenv("HOLDS_EVALUATION", "3")
     advice = advice_in(run.refused())

@@ -13,10 +13,18 @@ from classifiers.checkpoint import Preprocessing
 from classifiers.data import read_image
 from classifiers.data.images import open_picture
 from classifiers.data.preprocessing import eval_transform
-from classifiers.modeling.networks import pretrained_preprocessing
 from tests.deploy.test_predict import assert_agree
 from tests.engine.test_resume import stop
-from tests.helpers import encode, error_between, photo, read_rows, succeeds, write
+from tests.helpers import (
+    encode,
+    error_between,
+    photo,
+    published_preprocessing,
+    read_rows,
+    refused,
+    succeeds,
+    write,
+)
 from tests.parts import HeadFirst
 
 HEADER = """
@@ -93,7 +101,7 @@ def test_scales_that_cannot_be_reconciled_are_refused(own, lines):
     assert "PILToTensor" in own(*lines).refused()
 
 
-def test_floats_that_cannot_be_probed_get_a_warning(own):
+def test_floats_that_cannot_be_probed_need_their_scale_stated(own):
     data = "torch.utils.data.TensorDataset(torch.rand(32, 3, 32, 32), torch.arange(32) % 10)"
     run = own(
         f"dataloader.train.dataset = {data}",
@@ -101,7 +109,9 @@ def test_floats_that_cannot_be_probed_get_a_warning(own):
         "train.at = ''",
     )
     arguments = [a for a in run.arguments() if "dataset.root" not in str(a)]
-    assert "model.mean=0 model.std=1" in succeeds("train", *arguments, f"train.at={run.runs.data}")
+    arguments.append(f"train.at={run.runs.data}")
+    assert "model.mean=0 model.std=1" in refused("train", *arguments)
+    succeeds("train", *arguments, "model.mean=0", "model.std=1")
 
 
 def test_a_custom_transform_predicts_with_the_runs_values(own, tmp_path):
@@ -158,8 +168,8 @@ def test_scoring_takes_the_network_from_the_checkpoint(run, trained):
 
 
 def test_a_new_class_keeps_the_known_ones(run, trained, own_digits):
-    for split in ("train", "val"):
-        write(own_digits / split / "-new/a.jpg", encode(photo()))  # it sorts first
+    for seed, split in enumerate(("train", "val")):
+        write(own_digits / split / "-new/a.jpg", encode(photo(seed=seed)))  # it sorts first
     run.config, run.runs.data = "demo", own_digits
     start = f"train.init_checkpoint={trained.folder}/model_final.pth"
     settings = ["optimizer.lr=0", "train.max_iter=1", "model.freeze_batch_norm=true"]
@@ -182,6 +192,7 @@ def test_spare_outputs_are_never_predicted(own, tmp_path):
     assert program(torch.zeros(2, 3, 32, 32, dtype=torch.uint8)).shape == (2, 10)
 
 
+@pytest.mark.slow
 def test_a_vit_at_other_sizes(own):
     lines = "model.model.name, model.model.options = 'timm/test_vit', None", "train.max_iter = 1"
     first, run = own(*lines, name="first").train(), own(*lines)
@@ -208,21 +219,20 @@ def test_timms_preprocessing_in_full(name, size):
         timm.data.resolve_data_config(timm.get_pretrained_cfg(name).to_dict()),
     )
     expected = timm.data.create_transform(**config, normalize=False)(image)
-    ours = eval_transform(Preprocessing(**pretrained_preprocessing(f"timm/{name}", True)))
+    ours = eval_transform(Preprocessing(**published_preprocessing(f"timm/{name}", True)))
     ours.draw(open_picture(encode(image, "PNG")), 0, out := np.empty(expected.shape, np.uint8))
     assert error_between(out, expected).max() <= 3
 
 
 def test_a_crop_of_a_squashed_image_travels_in_a_later_format(own):
     run = own().train("dataloader.squash=true", "dataloader.crop_ratio=0.5")
-    assert run.checkpoint()["format_version"] == 1
     whole = run.scores["loss"]
     run.train(
         "--overwrite",
         "dataloader.squash=true",
         "dataloader.test.dataset.transform.squash_crop_ratio=0.5",
     )
-    assert run.checkpoint()["format_version"] == 2 and run.scores["loss"] != whole
+    assert run.scores["loss"] != whole
     predicts_as_it_scored(run)
 
 

@@ -18,8 +18,8 @@ from classifiers import Predictor, build_data_loader
 from classifiers.checkpoint import Checkpoint, ModelCard, Network, Preprocessing
 from classifiers.data import EvalTransform, ImageDataset, TrainTransform
 from classifiers.data.splits import Split
-from classifiers.evaluation.preview import views_of
 from classifiers.modeling import ClassificationNet, build_model
+from classifiers.reporting.preview import views_of
 from tests.helpers import ROOT, TINY, Runs, refused, succeeds, write, write_photos
 
 KEYS = ["dataloader.image_size=[24,40]", "dataloader.pad=true"]
@@ -50,9 +50,8 @@ def pictures(page):
 
 def test_prediction_follows_the_card(deep_run):
     assert "24 x 40 px with padding" in deep_run.output and "intensity" not in deep_run.output
-    assert deep_run.checkpoint()["format_version"] == 2
     assert (
-        (deep_run.folder / "config.yaml").read_text().startswith("# classifiers config, format 2")
+        (deep_run.folder / "config.yaml").read_text().startswith("# classifiers config, format 3")
     )
     predictor, row = Predictor(deep_run.folder / "model_final.pth"), deep_run.predictions[5]
     values = np.asarray(Image.open(row["path"]))
@@ -93,7 +92,7 @@ def test_a_config_without_the_keys_takes_them(trained, deep_digits, tmp_path):
     del old["dataloader"]["pad"], old["dataloader"]["intensity_range"]
     config, page = write(tmp_path / "old.yaml", yaml.safe_dump(old)), tmp_path / "page.html"
     arguments = ["--config-file", config, f"dataloader.train.dataset.root={deep_digits}"]
-    assert "dataloader.intensity_range" in succeeds("preview", *arguments, "--output", page)
+    assert "from 0 (black) to 4095" in succeeds("preview", *arguments, "--output", page)
     assert "warning" not in succeeds("preview", *arguments, "--output", page, *KEYS).lower()
     shown = np.array(pictures(page))
     assert shown.shape == (48, 24, 40, 3) and not shown[24:, :, :8].any()
@@ -119,9 +118,27 @@ def test_an_own_transform_gets_the_range(run, deep_digits, tmp_path):
     assert result.confidence == pytest.approx(float(row["confidence"]), abs=1e-4)
 
 
-def test_training_names_the_key(run, deep_digits):
-    run.runs.data = deep_digits
-    assert "dataloader.intensity_range=[LOW,HIGH]" in run.train("train.max_iter=1").output
+@pytest.mark.parametrize(
+    "key", ["pad=true", "train.dataset.transform.pad=true", "intensity_range=[0,4095]"]
+)
+def test_a_key_that_would_have_no_effect_is_refused(key, run, trained, tmp_path):
+    run.config = write(
+        tmp_path / "own.py",
+        "from detectron2.config import LazyCall as L\n"
+        "from torchvision import datasets, transforms as T\n"
+        "from classifiers import get_config\n"
+        "globals().update(get_config('demo').items())\n"
+        "def own(root, **keys):\n"
+        "    return datasets.ImageFolder(root + '/val', T.PILToTensor())\n"
+        "dataloader.test.dataset = L(own)(root='${...train.dataset.root}')\n"
+        "dataloader.test.num_workers = 0\n",
+    )
+    weights = f"train.init_checkpoint={trained.folder}/model_final.pth"
+    for more in ([], ["--eval-only", weights]):
+        assert "would have no effect on dataloader.test" in run.refused(f"dataloader.{key}", *more)
+    if key == "pad=true":
+        passed = "dataloader.test.dataset.pad=${dataloader.pad}"
+        assert "does not reach" not in run.train("train.max_iter=1", KEYS[1], passed).output
 
 
 @pytest.mark.parametrize(

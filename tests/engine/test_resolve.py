@@ -10,8 +10,8 @@ from PIL import Image
 
 from classifiers import evaluate
 from classifiers.config import dump_config, load_config
-from classifiers.data.sources import index_cache
-from classifiers.engine.resolve import resolve
+from classifiers.data.datasets import index_cache
+from classifiers.engine.setup.resolve import resolve
 from tests.config.test_recipes import NAMES
 from tests.helpers import photo, succeeds, write_photos
 from tests.marks import slow_except
@@ -21,7 +21,7 @@ SMALL = ["dataloader.image_size=32", "dataloader.train_image_size=32"]
 SMALL += ["dataloader.train.total_batch_size=4", "model.model.pretrained=false"]
 
 
-@pytest.mark.parametrize("name", slow_except(WITH_STEPS, "cifar10", "demo", "imagenet_r50"))
+@pytest.mark.parametrize("name", slow_except(WITH_STEPS, "cifar10", "demo"))
 def test_plain_instantiate_gives_what_trains(name, run):
     run.config = name
     settings = [*SMALL, "train.max_iter=2", "train.log_period=1", "train.seed=3"]
@@ -103,7 +103,7 @@ def test_namesakes_are_two_datasets_and_a_copy_is_one(run, tmp_path, form):
         return run.checkpoint()["dataset"]["size"], run.scores["num_images"]
 
     assert sizes(f"dataloader.test.dataset.root={other}") == (40, 40)
-    assert run.scores.get("num_trained_on", 0) == 0 and "another dataset" in run.output
+    assert run.scores["num_trained_on"] == run.scores["num_left_out"] == 0
     trained, held_out = sizes("--overwrite", f"dataloader.test.dataset.root={copy}")
     assert trained + held_out == 40 and run.scores["num_trained_on"] == 0
     for root, count in ((other, 40), (copy, held_out)):

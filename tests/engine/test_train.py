@@ -132,6 +132,7 @@ def test_mistakes_end_before_training(run, override, message):
     run.train("train.max_iter=1")  # and leave no run behind
 
 
+@pytest.mark.slow
 def test_a_batch_must_divide_among_the_processes(run):
     result = run.start("--num-gpus", "2", "dataloader.train.total_batch_size=5").wait()
     assert result.code == 1 and "Traceback" not in result.output
@@ -143,6 +144,7 @@ def test_flags_and_overrides_come_in_any_order(run):
     assert len(run.train("train.max_iter=2", "--overwrite", "train.log_period=1").metrics) == 2
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_progress_bar(run):
     ours, theirs = pty.openpty()
     termios.tcsetwinsize(theirs, (24, 160))

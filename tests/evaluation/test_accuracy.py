@@ -3,7 +3,7 @@ import torch
 from sklearn import metrics
 
 from classifiers import ClassificationAcc
-from classifiers.errors import UserError
+from classifiers.utils.errors import UserError
 
 
 def score(logits, labels, batch=7):

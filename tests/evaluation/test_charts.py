@@ -1,6 +1,6 @@
 import pytest
 
-from classifiers.evaluation.charts import HEIGHT, TOP, line_chart
+from classifiers.reporting.charts import HEIGHT, TOP, line_chart
 
 
 def loss_chart(values):

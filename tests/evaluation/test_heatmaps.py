@@ -10,9 +10,9 @@ from torch import nn
 
 from classifiers.data import EvalTransform, ImageDataset, TrainTransform
 from classifiers.data.images import open_picture
-from classifiers.errors import UserError
-from classifiers.evaluation.heatmaps import explain, overlay
+from classifiers.inference.heatmaps import explain, overlay
 from classifiers.modeling import ClassificationNet, build_network
+from classifiers.utils.errors import UserError
 from tests.helpers import ROOT, encode
 
 RED, GREEN = 0, 1

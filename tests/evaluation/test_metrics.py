@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from sklearn import calibration, metrics
 
-from classifiers.evaluation import Predictions
-from classifiers.evaluation.metrics import confusions, details, wilson_interval
-from classifiers.evaluation.report import write_report
+from classifiers.reporting.report import write_report
+from classifiers.tasks.metrics import wilson_interval
+from classifiers.tasks.single_label import SingleLabelPredictions
 
 
 def made_up(count, classes, accuracy=0.6):
@@ -17,8 +17,15 @@ def made_up(count, classes, accuracy=0.6):
     losses = -np.log(np.where(labels == predicted, confidence, (1 - confidence) / 5))
     names = [f"class {n}" for n in range(classes)]
     paths = list(map(str, range(count)))
-    return Predictions(
-        np.arange(count), paths, labels, predicted, confidence, losses, labels == predicted, names
+    return SingleLabelPredictions(
+        indices=np.arange(count),
+        paths=paths,
+        labels=labels,
+        predicted=predicted,
+        confidence=confidence,
+        losses=losses,
+        in_top5=labels == predicted,
+        classes=names,
     )
 
 
@@ -35,23 +42,24 @@ def test_the_interval_ends_where_the_score_test_rejects(hits, count):
 @pytest.mark.parametrize("count, classes", [(500, 7), (30, 40)])
 def test_against_scikit_learn(count, classes):
     found = made_up(count, classes)
-    ours, pair = found.summary() | details(found), (found.labels, found.predicted)
+    ours, pair = found.summary() | found.details(), (found.labels, found.predicted)
     assert ours["balanced_accuracy"] == pytest.approx(metrics.balanced_accuracy_score(*pair))
     expected = metrics.precision_recall_fscore_support(*pair, zero_division=0)
     for key, values in zip(("precision", "recall", "f1", "support"), expected):
         assert [row[key] for row in ours["per_class"].values()] == pytest.approx(values)
     matrix = metrics.confusion_matrix(*pair, labels=range(classes))
-    assert sorted(confusions(found)) == [(a, b, matrix[a, b]) for a, b in np.argwhere(matrix)]
+    assert sorted(found.confusions()) == [(a, b, matrix[a, b]) for a, b in np.argwhere(matrix)]
     accuracy, confidence = calibration.calibration_curve(found.correct, found.confidence, n_bins=15)
     sizes = np.histogram(found.confidence, 15, (0, 1))[0]
     expected = np.average(abs(accuracy - confidence), weights=sizes[sizes > 0])
     assert ours["calibration_error"] == pytest.approx(expected)
 
 
+@pytest.mark.slow
 def test_imagenet_21k_needs_little_memory(tmp_path):
     found = made_up(50_000, 21_000)
     tracemalloc.start()
-    page = write_report(tmp_path, found.summary() | details(found), [], found, None)
+    page = write_report(tmp_path, found.summary() | found.details(), [], found, None)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < 100e6  # one matrix of counts would take 3.5 GB

@@ -11,8 +11,9 @@ from sklearn import metrics
 from torch import nn
 
 from classifiers import ClassificationAcc, Predictor, evaluate
-from classifiers.evaluation import accuracy, odds
-from classifiers.evaluation.pooling import pool_and_rank
+from classifiers.engine.cross_validation.pooling import pool_and_rank
+from classifiers.evaluation import accuracy
+from classifiers.evaluation import score_store as odds
 from tests.helpers import read_rows, write
 
 
@@ -81,7 +82,9 @@ def test_pooled_folds_are_ranked_together(several):
         fold.indices = np.arange(n, len(labels), 3)
     found, expected = pool_and_rank(folds), probabilities_of(logits, several)
     assert_scikit_learns(found, truth, expected)
-    np.testing.assert_allclose([found.odds_of(n) for n in range(30, 150)], expected[30:], atol=1e-5)
+    np.testing.assert_allclose(
+        [found.log_odds_of(n) for n in range(30, 150)], expected[30:], atol=1e-5
+    )
 
 
 def test_probabilities_that_round_to_one_keep_their_order():
@@ -115,7 +118,7 @@ def test_without_room_only_the_ranked_scores_go(monkeypatch, caplog):
     expected, limited = scored(logits, labels).summary(), scored(logits, labels, scratch_gb=1e-6)
     monkeypatch.setattr(tempfile.SpooledTemporaryFile, "write", full)
     for found in (limited, scored(logits, labels, probabilities=True)):
-        assert np.isnan(found.summary()["roc_auc"]) and found.odds_of is None
+        assert np.isnan(found.summary()["roc_auc"]) and found.log_odds_of is None
         assert found.summary()["f1_macro"] == expected["f1_macro"]
     assert "scratch_gb" in caplog.text and "TMPDIR" in caplog.text
 

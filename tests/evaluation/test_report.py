@@ -1,5 +1,4 @@
 import re
-import shutil
 
 import pytest
 import torch
@@ -7,9 +6,8 @@ from torch import nn
 
 from classifiers import ClassificationAcc, ClassificationNet, build_data_loader, evaluate
 from classifiers.data import EvalTransform, ImageDataset
-from classifiers.evaluation.metrics import details
-from classifiers.evaluation.report import write_report
-from classifiers.files import read_csv
+from classifiers.reporting.report import write_report
+from classifiers.utils.files import read_csv
 from tests.helpers import assert_same, read_rows, succeeds, write_photos
 
 
@@ -38,7 +36,7 @@ def report_of(network, root, folder):
     found = evaluator.predictions
     before = {name: value.clone() for name, value in model.state_dict().items()}
     state = torch.get_rng_state()
-    page = write_report(folder, results | details(found), [], found, dataset, model=model)
+    page = write_report(folder, results | found.details(), [], found, dataset, model=model)
     assert_same(before, dict(model.state_dict()))
     assert torch.equal(state, torch.get_rng_state()) and network.training
     assert all(weight.grad is None for weight in model.parameters())
@@ -86,10 +84,11 @@ def test_it_says_when_the_model_was_trained_on_the_images(run, digits):
         (f"root={digits}/train", 160),
         (f"root={digits}/val", 0),
     ]:
-        run.train("--eval-only", "--resume", f"dataloader.test.dataset.{override}")
+        anyway = "train.score_training_images=true"
+        run.train("--eval-only", "--resume", f"dataloader.test.dataset.{override}", anyway)
         assert run.scores["num_trained_on"] == count
         assert (
-            ("training images" in run.output)
+            ("Trained on:" in run.output)
             == ("was trained on" in (run.folder / "report.html").read_text())
             == bool(count)
         )
@@ -102,7 +101,7 @@ def test_it_says_when_the_model_was_trained_on_the_images(run, digits):
 def test_names_stay_text(run, tmp_path):
     classes = ["-1", "<img src=x onerror=alert(1)>", "=HYPERLINK(1)", '@a"b,c', "'+x"]
     write_photos(tmp_path / "data/train", classes)
-    shutil.copytree(tmp_path / "data/train", tmp_path / "data/val")
+    write_photos(tmp_path / "data/val", classes)
     run.config, run.runs.data = "demo", tmp_path / "data"
     run.train("train.max_iter=1")
     assert "<img src=x" not in (run.folder / "report.html").read_text()

@@ -14,10 +14,10 @@ from torchvision.models.vision_transformer import VisionTransformer
 
 from classifiers import ClassificationNet
 from classifiers.checkpoint import read_checkpoint
-from classifiers.errors import UserError
 from classifiers.modeling import build_network
 from classifiers.modeling.weights import head_names, load_weights
 from classifiers.solver import parameter_groups
+from classifiers.utils.errors import UserError
 from tests.parts import HeadFirst, tiny_net
 
 IMAGES, LABELS = torch.randn(4, 3, 16, 16), torch.tensor([0, 1, 2, 1])
@@ -212,7 +212,7 @@ def test_only_the_rows_of_classes_are_moved_in_each_head():
             old.state_dict(),
             "a file",
             "new",
-            known_rows=rows,
+            kept_rows=rows,
         )
         theirs, ours = (network.get_submodule(moved).weight for network in (old, net.model))
         torch.testing.assert_close(ours, torch.stack([theirs[3], theirs[5], theirs.mean(0)]))

@@ -9,8 +9,8 @@ from torch import nn
 
 from classifiers.modeling import ClassificationNet, build_network
 from classifiers.modeling.attribution import attribute
-from classifiers.modeling.folding import fold_frozen_batch_norm
-from classifiers.modeling.recomputing import checkpoint_gradients
+from classifiers.modeling.batch_norm_folding import fold_frozen_batch_norm
+from classifiers.modeling.gradient_checkpointing import checkpoint_gradients
 from tests.helpers import write_hf_model
 from tests.modeling.test_families import FAMILIES, LARGE
 
@@ -151,3 +151,52 @@ def test_a_model_in_training_gives_the_same_map_and_is_left_as_it_was(context):
     assert state() == before and not found.requires_grad
     torch.testing.assert_close(found, attribute(plain, image))
     assert all(weight.grad is None for weight in plain.parameters())
+
+
+def test_a_model_that_was_built_and_run_in_inference_mode_gives_the_same_map():
+    def levit():  # it caches its attention biases as it runs
+        options = {"depth": [1, 1, 1]}
+        return randomised(named("timm/levit_128s", 64, options, None)).eval()
+
+    image, ordinary = noise(64, 64), levit()
+    expected = attribute(ordinary, image)
+    with torch.inference_mode():
+        model = levit()
+        model.logits(image[None])
+        torch.testing.assert_close(attribute(model, image.clone()), expected)
+    torch.testing.assert_close(attribute(model, image), expected)
+
+
+def test_a_pooled_vector_is_not_taken_for_tokens(tmp_path):
+    """Its 64 channels are as many as the 8 x 8 patches."""
+    settings = dict(image_size=32, embed_dim=32, depths=[1, 1], num_heads=[2, 2], window_size=4)
+    model = randomised(build_network(write_hf_model(tmp_path, "swinv2", **settings), True))
+    assert attribute(model, noise(32, 32)).shape == (4, 4)
+
+
+class Rearranged(nn.Module):
+    """Averages the colours of 4 x 4 patches, whose last layer has them in another order."""
+
+    def __init__(self, arrange):
+        super().__init__()
+        self.arrange, self.patches, self.last = arrange, nn.AvgPool2d(8), nn.ReLU()
+
+    def forward(self, images):
+        return self.last(self.arrange(self.patches(images)).flatten(2).mT).mean(1)
+
+
+@pytest.mark.parametrize(
+    "arrange",
+    [
+        lambda cells: cells.mT,
+        lambda cells: cells.flip(2),
+        lambda cells: cells.roll((2, 2), (2, 3)),
+        lambda cells: nn.functional.pad(cells.flatten(2), (0, 2)),
+    ],
+    ids=["by column", "upside down", "shifted", "extra tokens last"],
+)
+def test_tokens_in_another_order_do_not_move_the_peak(arrange):
+    image = torch.zeros(3, 32, 32, dtype=torch.uint8)
+    image[0, 8:16, 24:] = 255
+    heat = attribute(ClassificationNet(Rearranged(arrange)), image, 0)
+    assert divmod(int(heat.argmax()), 4) == (1, 3)

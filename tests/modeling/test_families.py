@@ -10,6 +10,7 @@ from classifiers.deploy.export import export
 from classifiers.modeling import build_network
 from classifiers.modeling.weights import head_names
 from tests.helpers import write_hf_model
+from tests.marks import slow_except
 
 # The smallest image that each takes, and options that shrink it.
 FAMILIES = {
@@ -95,7 +96,7 @@ def test_a_family_from_head_to_prediction(run, digits, tmp_path, name):
 
 
 @pytest.mark.families
-@pytest.mark.parametrize("name", [*FAMILIES, *LARGE])
+@pytest.mark.parametrize("name", slow_except([*FAMILIES, *LARGE], *FAMILIES))
 def test_a_family_exports(run, digits, tmp_path, name):
     size, options = (FAMILIES | LARGE)[name]
     start, predictor = fine_tune(run, tmp_path, name, size, options)

@@ -15,16 +15,23 @@ import transformers
 from huggingface_hub.errors import LocalEntryNotFoundError
 
 from classifiers import Predictor
-from classifiers.checkpoint import ModelCard, Network
 from classifiers.data.images.picture import open_picture
 from classifiers.data.preprocessing import eval_transform
-from classifiers.errors import UserError
 from classifiers.modeling import ClassificationNet, build_network
-from classifiers.modeling.networks import pretrained_classes, pretrained_preprocessing
+from classifiers.modeling.gradient_checkpointing import checkpoint_gradients
+from classifiers.modeling.networks import pretrained_classes
 from classifiers.modeling.providers import provider_named, provider_of
-from classifiers.modeling.recomputing import checkpoint_gradients
-from classifiers.sizes import shape_of
-from tests.helpers import HF_SETTINGS, encode, photo, succeeds, write, write_hf_model
+from classifiers.utils.errors import UserError
+from classifiers.utils.sizes import shape_of
+from tests.helpers import (
+    HF_SETTINGS,
+    encode,
+    photo,
+    published_preprocessing,
+    succeeds,
+    write,
+    write_hf_model,
+)
 
 Auto = transformers.AutoModelForImageClassification
 SHORT = ("train.max_iter=2", "dataloader.train.total_batch_size=4", "train.seed=0")
@@ -94,6 +101,8 @@ def test_a_bare_backbone_gets_a_head_on_its_class_token_and_mean_patch(tmp_path,
         ("Bit", dict(size={"shortest_edge": 24}, crop_size=24, do_normalize=False)),
         ("ViT", dict(size={"height": 32, "width": 48})),
         ("ViT", dict(size=32, do_rescale=False, image_mean=[120, 110, 100], image_std=[60] * 3)),
+        ("Levit", dict(size={"shortest_edge": 56}, crop_size=56)),
+        ("Donut", dict(size={"height": 48, "width": 36})),
         ("DeiT", dict(size=40, crop_size=32)),
         ("ConvNext", dict(size=32, crop_pct=0.8)),
         ("ConvNext", dict(size=384)),
@@ -113,7 +122,8 @@ def test_preprocessing_is_the_processors(kind, settings, tmp_path):
 
 
 def test_a_folder_without_a_processor_has_only_its_size(tmp_path):
-    assert pretrained_preprocessing(write_hf_model(tmp_path), True) == {"image_size": 32}
+    name = write_hf_model(tmp_path, has_processor=False)
+    assert published_preprocessing(name, True) == {"image_size": 32}
 
 
 def test_mobilevit_is_given_bgr(tmp_path):
@@ -159,6 +169,15 @@ def test_gradient_checkpointing_saves_less_and_gives_every_gradient(family, tmp_
     torch.testing.assert_close(plain.state_dict(), lean.state_dict())
 
 
+def test_a_model_that_was_saved_with_a_teacher_keeps_both_heads(tmp_path):
+    config = transformers.DeiTConfig(image_size=32, **HF_SETTINGS["vit"])
+    theirs = transformers.DeiTForImageClassificationWithTeacher(config).eval()
+    theirs.save_pretrained(tmp_path)
+    images = torch.randn(2, 3, 32, 32)
+    ours = build_network(f"hf/{tmp_path}", True).eval()
+    torch.testing.assert_close(ours(images).logits, theirs(images).logits)
+
+
 def test_options_override_the_config(tmp_path):
     name = write_hf_model(tmp_path)
     assert (
@@ -180,7 +199,7 @@ def test_a_checkpoint_needs_neither_the_folder_nor_the_hub(run, digits, tmp_path
     run.train(name, *SHORT, "dataloader.image_size=[32,48]")
     shutil.rmtree(tmp_path / "hf")
     file, scores = run.folder / "model_final.pth", run.scores
-    assert run.checkpoint()["format_version"] == 2
+    assert run.checkpoint()["format_version"] == 3
 
     predictor = Predictor(file, device="cpu")
     rows = predictor(digits / "val/0")
@@ -239,13 +258,6 @@ def test_settings_name_no_code_kernel_or_file(tmp_path, asked):
     assert not asked and not (tmp_path / "ran").exists()
 
 
-@pytest.mark.parametrize("settings", [None, {"model_type": "vit", "hidden_act": "${oc.env:HOME}"}])
-def test_a_card_that_would_look_something_up_is_refused(settings):
-    network = Network("hf/a/b", architecture=settings).to_dict()
-    with pytest.raises(UserError, match="missing or damaged"):
-        ModelCard.from_dict({"class_names": None, "network": network, "preprocessing": {}})
-
-
 class MakesFolder:
     def __init__(self, path):
         self.path = str(path)
@@ -285,7 +297,7 @@ def test_mistakes_are_named(tmp_path, monkeypatch):
             build_network(name, True)
     monkeypatch.setitem(sys.modules, "transformers", None)
     with pytest.raises(UserError, match=r"transformers is not installed.*hf"):
-        pretrained_preprocessing("hf/facebook/dinov2-small", True)
+        published_preprocessing("hf/facebook/dinov2-small", True)
 
 
 @pytest.mark.families

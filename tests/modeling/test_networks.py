@@ -8,10 +8,11 @@ from safetensors.torch import save_file
 
 from classifiers import ClassificationNet
 from classifiers.checkpoint import read_checkpoint
-from classifiers.errors import UserError
 from classifiers.modeling import ToyNet, build_network
-from classifiers.modeling.networks import pretrained_classes, pretrained_preprocessing
+from classifiers.modeling.networks import pretrained_classes
 from classifiers.modeling.weights import head_names, load_weights
+from classifiers.utils.errors import UserError
+from tests.helpers import published_preprocessing
 from tests.parts import tiny_net
 
 
@@ -98,11 +99,11 @@ def test_a_failed_download_names_the_weights_and_the_way_out(name, shown, tmp_pa
 
 
 def test_preprocessing_comes_with_the_weights():
-    ours = pretrained_preprocessing("timm/resnet50.a1_in1k", True)
+    ours = published_preprocessing("timm/resnet50.a1_in1k", True)
     assert (ours["image_size"], ours["crop_ratio"], ours["interpolation"]) == (224, 0.95, "bicubic")
-    assert pretrained_preprocessing("resnet50", "IMAGENET1K_V2")["crop_ratio"] == 224 / 232
-    assert pretrained_preprocessing("timm/vit_base_patch16_224", True)["mean"] == [0.5] * 3
-    assert pretrained_preprocessing("resnet50", False) == {}
+    assert published_preprocessing("resnet50", "IMAGENET1K_V2")["crop_ratio"] == 224 / 232
+    assert published_preprocessing("timm/vit_base_patch16_224", True)["mean"] == [0.5] * 3
+    assert published_preprocessing("resnet50", False) == {}
     wnids = pretrained_classes("resnet50", True)
     assert len(wnids) == 1000 and wnids == sorted(wnids) and wnids[0] == "n01440764"
 
@@ -110,7 +111,7 @@ def test_preprocessing_comes_with_the_weights():
 def test_inceptions_mean_and_std_stand_for_its_input_transform():
     ours = ClassificationNet(
         torch.nn.Identity(),
-        **{k: pretrained_preprocessing("googlenet", True)[k] for k in ("mean", "std")},
+        **{k: published_preprocessing("googlenet", True)[k] for k in ("mean", "std")},
     )
     images = torch.randint(256, (1, 3, 4, 4), dtype=torch.uint8)
     theirs = torchvision.models.GoogLeNet(

@@ -6,7 +6,7 @@ import torch
 from torchvision import models
 
 from classifiers.modeling import ClassificationNet
-from classifiers.modeling.recomputing import checkpoint_gradients
+from classifiers.modeling.gradient_checkpointing import checkpoint_gradients
 from tests.helpers import assert_same
 
 VIT = dict(img_size=32, patch_size=8, embed_dim=16, depth=2, num_heads=2, drop_path_rate=0.3)

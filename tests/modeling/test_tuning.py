@@ -8,7 +8,7 @@ from torch import nn
 
 from classifiers import ClassificationNet
 from classifiers.modeling import build_network
-from classifiers.modeling.folding import fold_frozen_batch_norm
+from classifiers.modeling.batch_norm_folding import fold_frozen_batch_norm
 from classifiers.solver import parameter_groups
 
 IMAGES, LABELS = torch.randn(4, 3, 32, 32, dtype=torch.double), torch.tensor([0, 1, 2, 1])

@@ -6,7 +6,7 @@ import shutil
 import socket
 import subprocess
 
-from tests.helpers import ROOT, wait_for
+from tests.helpers import ROOT, free_port, wait_for
 
 KEY, SECRET = "AKIATESTKEY4711", "s3cr3t/of+the4711tests"
 
@@ -17,8 +17,7 @@ class Server:
     def __init__(self, folder):
         self.folder, self.bucket = folder, folder / "buckets/bucket"
         self.bucket.mkdir(parents=True)
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.address = probe.getsockname()
+        self.address = "127.0.0.1", free_port()
         self.environment = {
             "AWS_ENDPOINT_URL": "http://{}:{}".format(*self.address),
             "AWS_EC2_METADATA_DISABLED": "true",

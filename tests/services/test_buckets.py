@@ -4,19 +4,18 @@ import json
 import os
 import shutil
 import signal
-import socket
 import subprocess
 
 import pytest
 
 from classifiers.data import ImageDataset
-from classifiers.data.pack import pack_dataset
-from classifiers.data.sources import download, fetching
-from classifiers.data.sources.store import Store
-from classifiers.errors import UserError
-from classifiers.files import locked
+from classifiers.data.packing.write import pack_dataset
+from classifiers.data.storage.remote import copies, download
+from classifiers.data.storage.remote.store import Store
+from classifiers.utils.errors import UserError
+from classifiers.utils.files import locked
 from tests.data.test_stores import content
-from tests.helpers import Process, refused, succeeds, wait_for, write, write_photos
+from tests.helpers import Process, free_port, refused, succeeds, wait_for, write, write_photos
 from tests.services.s3 import KEY, SECRET, Server
 
 pytestmark = pytest.mark.services
@@ -66,15 +65,15 @@ def test_two_processes_train_to_the_scores_of_the_folder(run, digits, tmp_path):
 _IMPATIENT = """
 import datetime, sys, torch.distributed as dist
 from classifiers.cli import main
-from classifiers.data import splits
+from classifiers.data.datasets import opening
 
-def fetch_together(roots, real=splits.fetch_together):
+def fetch_together(roots, fetched, real=opening.fetch_together):
     dist.barrier()
     dist.distributed_c10d.default_pg_timeout = timeout = datetime.timedelta(seconds=2)
     dist.distributed_c10d._set_pg_timeout(timeout)
-    real(roots)
+    real(roots, fetched)
 
-splits.fetch_together = fetch_together
+opening.fetch_together = fetch_together
 sys.exit(main(sys.argv[1:]))
 """
 
@@ -82,8 +81,7 @@ sys.exit(main(sys.argv[1:]))
 def test_a_machine_outwaits_the_timeout_and_a_signal_stops_it(run, digits, tmp_path, monkeypatch):
     succeeds("pack", digits, PACK)
     run.runs.data = PACK
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        job = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(probe.getsockname()[1])}
+    job = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
     for name, value in (job | {"WORLD_SIZE": "2", "LOCAL_RANK": "0"}).items():
         monkeypatch.setenv(name, value)
     for rank in "01":
@@ -92,7 +90,7 @@ def test_a_machine_outwaits_the_timeout_and_a_signal_stops_it(run, digits, tmp_p
         words = ["-c", _IMPATIENT, "train", *run.arguments()]
         run.runs.processes.append(Process(words, tmp_path / f"{rank}.log"))
     fast, slow = run.runs.processes
-    with locked(fetching.home_of(PACK) / "lock"):  # as if it were still fetching
+    with locked(copies.home_of(PACK) / "lock"):  # as if it were still fetching
         wait_for(lambda: list(tmp_path.glob("machine0/stores/*/*/whole.json")) or fast.popen.poll())
         with pytest.raises(subprocess.TimeoutExpired):
             fast.wait(4)

@@ -16,6 +16,7 @@ from detectron2.config import LazyCall as L
 
 import classifiers
 from classifiers.engine.trackers import MLflow, WandB
+from classifiers.engine.trackers.outgoing import without_images
 from tests.helpers import TINY, succeeds, wait_for
 
 pytestmark = pytest.mark.services
@@ -26,8 +27,6 @@ _QUIET = {
     "WANDB_MODE": "offline",
     "WANDB_ERROR_REPORTING": "false",
     "WANDB_X_DISABLE_STATS": "true",
-    "WANDB_X_DISABLE_META": "true",
-    "WANDB_X_DISABLE_MACHINE_INFO": "true",
 }
 
 
@@ -134,7 +133,7 @@ def test_one_tracked_run_through_a_kill_a_stop_a_crash_and_the_end(run, monkeypa
     assert tracked.data.params["train.max_iter"] == "30"
     assert tracked.data.tags["changed.train.max_iter"] == "32"
     assert parts[-1].config["train.max_iter"] == 32
-    report = (run.folder / "report.html").read_text()
+    report = without_images((run.folder / "report.html").read_text())
     for folder in (run.folder.parent / "mlruns", parts[-1].folder):
         assert [page.read_text() for page in folder.rglob("*.html")] == [report]
 
@@ -182,11 +181,41 @@ def test_folds_and_eval_only_are_runs_of_their_own(run):
     assert scored.config["weights"] == str(weights) and not scored.points
 
 
+class WandBWithoutUploads(WandB):
+    def write_results(self, scores, report):
+        raise OSError("no room for the report")
+
+
+def test_a_wandb_run_ends_as_finished_after_a_failed_upload(run):
+    run.train(f"train.trackers=[{{_target_: {__name__}.WandBWithoutUploads}}]", "train.max_iter=2")
+    (offline,) = in_wandb(run.folder)
+    assert (offline.exit_code, offline.summary["status"]) == (0, "finished")
+    assert run.output.count("no room for the report") == 1
+
+
 def test_a_client_that_cannot_start_costs_one_warning(run):
     tracker = "{_target_: classifiers.engine.trackers.WandB, project: a/b}"
     run.train(f"train.trackers=[{tracker}]", "train.max_iter=2")
     (warning,) = (line for line in run.output.splitlines() if "Tracking with WandB" in line)
     assert "a/b" in warning and run.checkpoint()["status"] == "finished"
+
+
+@pytest.mark.parametrize("send_images", [False, True])
+def test_images_and_their_names_are_sent_only_when_asked(run, digits, send_images):
+    calls = (f"_target_: classifiers.engine.trackers.{name}" for name in ("MLflow", "WandB"))
+    asking = ", ".join(f"{{{call}, send_images: true}}" for call in calls)
+    run.train(f"train.trackers=[{asking}]" if send_images else BOTH, "train.max_iter=2")
+    (offline,) = in_wandb(run.folder)
+    in_store = [run.folder.parent / "mlflow.db", *(run.folder.parent / "mlruns").rglob("*")]
+    # The client's logs stay here. `wandb sync` sends the .wandb file and the folder `files`.
+    to_sync = [*offline.folder.glob("*.wandb"), *offline.folder.glob("files/**/*")]
+    for files in (in_store, to_sync):
+        sent = b"".join(file.read_bytes() for file in files if file.is_file())
+        assert b"Evaluation report" in sent
+        assert (b"data:image" in sent) == send_images
+        assert any(image.name.encode() in sent for image in digits.glob("*/*/*")) == send_images
+        assert sys.prefix.encode() not in sent and b"numpy==" not in sent
+    assert not offline.run.host and not offline.run.git.commit
 
 
 class Server(http.server.BaseHTTPRequestHandler):
@@ -197,14 +226,21 @@ class Server(http.server.BaseHTTPRequestHandler):
         fault, code = self.server.fault, 200
         if fault == "hanging":
             return self.server.is_over.wait()
-        if fault == "refusing" or b"total_loss" in body:
+        if fault == "hanging upload" and self.command == "PUT":
+            return self.server.is_over.wait()
+        failing = {"midway": b"total_loss", "settings": b"train.seed", "upload": b"<h1>"}
+        if fault == "refusing" or (fault in failing and failing[fault] in body):
             code = 401 if fault == "refusing" else 500
-        answer = {"experiment": {"experiment_id": "1"}, "run": {"info": {"run_id": "a"}}}
+        if self.path.endswith("runs/update"):
+            self.server.status = json.loads(body)["status"]
+        files = f"http://127.0.0.1:{self.server.server_port}/api/2.0/mlflow-artifacts/artifacts/a"
+        info = {"run_id": "a", "artifact_uri": files, "lifecycle_stage": "active"}
+        answer = {"experiment": {"experiment_id": "1"}, "run": {"info": info}}
         self.send_response(code)
         self.end_headers()
         self.wfile.write(json.dumps(answer).encode() if code == 200 else b"No")
 
-    do_POST = do_GET
+    do_POST = do_PUT = do_GET
 
     def log_message(self, *arguments):
         pass
@@ -212,18 +248,23 @@ class Server(http.server.BaseHTTPRequestHandler):
 
 @pytest.mark.parametrize(
     ("fault", "cause"),
-    [("down", "refused"), ("hanging", "not finished"), ("refusing", "401"), ("midway", "500")],
+    [
+        *[("down", "refused"), ("hanging", "not finished"), ("refusing", "401")],
+        *[("settings", "500"), ("midway", "500"), ("upload", "500")],
+        ("hanging upload", "not finished"),
+    ],
 )
 def test_a_failing_server_costs_one_warning_and_no_secret(run, monkeypatch, fault, cause):
     monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
     server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Server)
-    server.fault, server.is_over = fault, threading.Event()
+    server.fault, server.is_over, server.status = fault, threading.Event(), None
     with server, socket.socket() as closed:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         closed.bind(("127.0.0.1", 0))
         port = closed.getsockname()[1] if fault == "down" else server.server_port
         call = f"_target_: classifiers.engine.trackers.MLflow, uri: 'http://ada:s3cret@127.0.0.1:{port}'"
-        override = f"train.trackers=[{{{call}, timeout: {5 if fault == 'hanging' else 60}}}]"
+        timeout = {"hanging": 5, "hanging upload": 20}.get(fault, 60)
+        override = f"train.trackers=[{{{call}, timeout: {timeout}}}]"
         monkeypatch.setattr(sys, "argv", ["classifiers", override])
         children = psutil.Process().children()
         try:
@@ -234,6 +275,7 @@ def test_a_failing_server_costs_one_warning_and_no_secret(run, monkeypatch, faul
             server.shutdown()
     (warning,) = (line for line in run.output.splitlines() if "Tracking with" in line)
     assert cause in warning and run.checkpoint()["status"] == "finished"
-    assert ("Tracking:" in run.output) == (fault == "midway")
+    assert ("Tracking:" in run.output) == (fault in ("midway", "upload", "hanging upload"))
+    assert server.status == (None if fault in ("down", "hanging", "refusing") else "FINISHED")
     assert "s3cret" not in run.output
     assert not [file for file in run.folder.iterdir() if b"s3cret" in file.read_bytes()]

@@ -3,18 +3,19 @@
 import numpy as np
 import pytest
 import torch
-from sklearn.metrics import precision_recall_curve, precision_recall_fscore_support
+from sklearn.metrics import f1_score, precision_recall_curve
 
 from classifiers import UserError
-from classifiers.modeling.tasks import MultiLabel, SingleLabel
-from classifiers.solver.calibration import Aim, Calibrator
+from classifiers.solver.aims import Aim, Curve, best_f1
+from classifiers.solver.calibration import Calibrator
+from classifiers.tasks import MultiLabel, SingleLabel
 
 
 def sampled(task, count, too_sure=1.0):
     """Logits, and labels that are drawn by the probabilities of `logits / too_sure`."""
     torch.manual_seed(0)
     logits = 2 * torch.randn(count, 4)
-    if not task.is_exclusive:
+    if not isinstance(task, SingleLabel):
         return too_sure * logits, torch.bernoulli(logits.sigmoid()).bool()
     return too_sure * logits, torch.distributions.OneHotCategorical(logits=logits).sample().bool()
 
@@ -32,36 +33,40 @@ def test_a_model_that_is_always_right_does_not_become_certain():
     assert 0.95 < torch.tensor(1 / temperature).sigmoid() < 0.99
 
 
-@pytest.mark.parametrize("aim", ["f1", "precision=0.8", "recall=90%"])
-def test_a_threshold_is_the_best_point_of_scikit_learns_curve(aim):
+def test_the_best_f1_is_that_of_scikit_learns_curve():
     logits, truth = sampled(MultiLabel(), 300)
     scores, truth = logits[:, 0].sigmoid().numpy().round(2), truth[:, 0].numpy()  # with ties
-    decided = scores >= Aim.parse(aim).threshold(scores, truth)
-    precision, recall, f1, _ = precision_recall_fscore_support(truth, decided, average="binary")
+    curve = Curve.of(scores, truth)
     precisions, recalls, _ = precision_recall_curve(truth, scores)
-    if aim == "f1":
-        assert f1 == pytest.approx((2 * precisions * recalls / (precisions + recalls)).max())
-    elif aim.startswith("precision"):
-        assert precision >= 0.8 and recall == recalls[precisions >= 0.8].max()
-    else:
-        assert recall >= 0.9 and precision == precisions[recalls >= 0.9].max()
+    best = (2 * precisions * recalls / (precisions + recalls)).max()
+    assert f1_score(truth, scores >= curve.thresholds[best_f1(curve)]) == pytest.approx(best)
 
 
 def test_a_threshold_parts_neighbouring_floats_and_needs_both_answers():
     scores = np.array([np.nextafter(np.float32(1), 0), 1], np.float32)
-    assert Aim("f1").threshold(scores, np.array([False, True])) == 1
-    assert Aim("f1").threshold(scores, np.array([False, False])) is None
+    assert Curve.of(scores, np.array([False, True])).thresholds[0] == 1
+    calibrator = Calibrator(MultiLabel(), Aim("f1"), [0])
+    assert calibrator.fit(torch.randn(9, 1), torch.zeros(9, 1).bool()).thresholds == [None]
+
+
+def test_competing_classes_get_the_precision_that_was_counted():
+    task, (logits, truth) = SingleLabel(), sampled(SingleLabel(), 22_000)
+    fitted = Calibrator(task, Aim("precision", 0.6), range(4)).fit(logits[:2000], truth[:2000])
+    probabilities = task.probabilities(logits[2000:] / fitted.temperature)
+    decided = task.decisions(probabilities, fitted.thresholds)
+    assert decided.equal(probabilities >= torch.tensor(fitted.thresholds))
+    assert ((decided & truth[2000:]).sum(0) / decided.sum(0)).min() >= 0.6
 
 
 def test_the_gain_on_noise_is_not_that_of_the_fit():
     torch.manual_seed(0)
     logits, truth = torch.randn(30, 200), torch.rand(30, 200) < 0.2
-    calibrator = Calibrator(task := MultiLabel(), Aim("precision", 0.9), range(200))
+    calibrator = Calibrator(task := MultiLabel(), Aim("f1"), range(200))
     fitted = calibrator.fit(logits, truth)
     own = task.decisions(task.probabilities(logits / fitted.temperature), fitted.thresholds)
     held_out = calibrator.cross_validate(logits, truth)[1]
     precisions = [((m & truth).sum(0) / m.sum(0)).nanmean() for m in (own, held_out)]
-    assert precisions[0] > 0.4 and precisions[1] < 0.3  # guessing gives 0.2
+    assert precisions[0] > 0.3 and precisions[1] < 0.25  # guessing gives 0.2
 
 
 def test_the_rule_for_one_label_an_image():
@@ -82,3 +87,20 @@ def test_the_rule_for_one_label_an_image():
 def test_a_bad_aim_is_refused(text):
     with pytest.raises(UserError, match=r"precision=0\.95"):
         Aim.parse(text)
+
+
+@pytest.mark.parametrize("aim", [Aim("f1"), Aim("precision", 0.8), Aim("recall", 0.8)])
+def test_unknown_labels_count_for_nothing(aim):
+    logits, truth = (values[:, :1] for values in sampled(MultiLabel(), 600, too_sure=3))
+    partly_known = torch.cat([truth.float(), torch.full((600, 1), torch.nan)])
+    calibrator = Calibrator(MultiLabel(), aim, [0])
+    expected = calibrator.fit(logits, truth)
+    fitted = calibrator.fit(torch.cat([logits, torch.full((600, 1), 30.0)]), partly_known)
+    assert fitted.temperature == pytest.approx(expected.temperature, rel=0.02)
+    assert fitted.thresholds == pytest.approx(expected.thresholds, abs=0.005)
+
+
+def test_the_thresholds_of_other_outputs_share_the_risk():
+    logits, truth = sampled(MultiLabel(), 50)
+    calibrator = Calibrator(MultiLabel(), Aim("recall", 0.8), [0, 1], num_others=3)
+    assert calibrator.evidence(logits, truth, None).risk == pytest.approx(0.1 / 5)

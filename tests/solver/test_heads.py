@@ -5,9 +5,9 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import LogisticRegression
 from torch.nn import functional as F
 
-from classifiers.modeling.tasks import MultiLabel, SingleLabel
-from classifiers.solver import heads
 from classifiers.solver.heads import _best, choose_head
+from classifiers.tasks import MultiLabel, SingleLabel
+from classifiers.tasks.linear_heads import HeadProblem, discriminants
 
 
 def clouds(count, classes=4, width=30, seed=0, apart=0.35):
@@ -21,18 +21,35 @@ def clouds(count, classes=4, width=30, seed=0, apart=0.35):
 
 def test_the_discriminants_are_scikit_learns():
     features, targets = clouds(40)
-    for head, shrinkage in zip(heads._discriminants(features, targets, 30), heads._SHRINKAGES):
+    fitted = list(discriminants(HeadProblem(features, targets, None, 30), slice(None)))
+    assert len(fitted) > 1
+    for head in fitted:
+        shrinkage = float(head.name.split()[-1])
         theirs = LinearDiscriminantAnalysis("lsqr", shrinkage).fit(features, targets.argmax(1))
         np.testing.assert_allclose(head.weight, theirs.coef_, atol=1e-3)
         np.testing.assert_allclose(head.bias + np.log(1 / 4), theirs.intercept_, atol=1e-3)
 
 
+@pytest.mark.parametrize("width", [30, 400])
+def test_a_class_with_few_images_is_not_put_further_away(width):
+    """With classes that do not differ, a new image must be equally near to each, on average."""
+    generator, gaps = torch.Generator().manual_seed(0), []
+    targets = torch.eye(2)[[0] * 60 + [1] * 4]
+    for _ in range(30):
+        features = torch.randn(64, width, generator=generator)
+        heads = discriminants(HeadProblem(features, targets, None, width), slice(None))
+        head = next(head for head in heads if head.name.endswith("0.5"))
+        gaps.append(head.bias[0] - head.bias[1])
+    uncorrected = width * (1 / 4 - 1 / 60) / 2
+    assert abs(np.mean(gaps)) < 0.15 * uncorrected
+
+
 @pytest.mark.parametrize("task", [SingleLabel(), MultiLabel()])
 def test_the_regressions_are_scikit_learns(task):
     features, targets = clouds(80)
-    fitted = heads._Problem(features, targets, task, None, 30).heads()
+    fitted = task.candidate_heads(HeadProblem(features, targets, None, 30), slice(None))
     head = next(head for head in fitted if head.name.endswith("penalty 30"))
-    labels = targets.argmax(1) if task.is_exclusive else targets[:, 0]
+    labels = targets.argmax(1) if isinstance(task, SingleLabel) else targets[:, 0]
     theirs = LogisticRegression(C=1 / 30, tol=1e-8).fit(features.double(), labels).coef_
     np.testing.assert_allclose(head.weight[: len(theirs)], theirs, atol=2e-3)
 
@@ -83,6 +100,6 @@ def test_class_weights_move_the_decisions():
 def test_a_regression_must_win_by_more_than_luck():
     noise = torch.tensor([0.3, -0.3] * 50)
     losses = {"LDA a": torch.full((100,), 1.2), "LDA b": torch.ones(100)}
-    assert _best(losses | {"logistic": 0.99 + noise}) == "LDA b"
-    assert _best(losses | {"logistic": 0.9 + noise}) == "logistic"
-    assert _best({"logistic a": 1 + noise, "logistic b": 0.99 - noise}) == "logistic b"
+    assert _best(losses | {"logistic": 0.99 + noise}, set(losses)) == "LDA b"
+    assert _best(losses | {"logistic": 0.9 + noise}, set(losses)) == "logistic"
+    assert _best({"logistic a": 1 + noise, "logistic b": 0.99 - noise}, set()) == "logistic b"

@@ -1,5 +1,7 @@
 """Every operation on the stand-in: CUDA's rules for its arguments, and then the CPU's kernel."""
 
+import math
+
 import torch
 
 from tests.standin import NAME, streams
@@ -8,6 +10,7 @@ from tests.standin.memory import as_device, as_host, is_ours, is_pinned, on_meta
 aten = torch.ops.aten
 _INDEXING = (aten.index, aten.index_put_, aten._index_put_impl_)
 _FUSED = (aten._fused_sgd_, aten._fused_adam_, aten._fused_adamw_)
+_FILTER_WIDTHS = {aten._upsample_bilinear2d_aa: 2, aten._upsample_bicubic2d_aa: 4}
 _TELLS_THE_HOST = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 
 
@@ -54,6 +57,18 @@ def _check_fused(op, args):
         raise RuntimeError(f"{op} needs the same dtype, device and layout in weights and state.")
 
 
+def _check_shared_memory(op, images, size):
+    """A GPU's antialiasing needs room for each thread's filter: NVIDIA's limit, and then AMD's."""
+    rows, columns = (
+        1 + 2 * math.ceil(_FILTER_WIDTHS[op.overloadpacket] / 2 * max(side / goal, 1))
+        for side, goal in zip(images.shape[2:], size)
+    )
+    for warp, available in ((32, 48 * 1024), (64, 64 * 1024)):
+        needed = (columns * warp + rows * (warp + 1)) * images.element_size()
+        if needed > available:
+            raise RuntimeError(f"Too much shared memory required: {needed} vs {available}")
+
+
 def run(op, *args, **kwargs):
     if op.is_view or op.overloadpacket is aten.set_:
         return on_metadata(op, *args, **kwargs)
@@ -66,6 +81,8 @@ def run(op, *args, **kwargs):
         )
     if op.overloadpacket in _FUSED:
         _check_fused(op, args)
+    if op.overloadpacket in _FILTER_WIDTHS:
+        _check_shared_memory(op, *args[:2])
     streams.before_use(tensors)
     if _waits(op, args, kwargs):
         streams.current_stream().synchronize()

@@ -6,7 +6,7 @@ import pytest
 
 from classifiers.benchmark import loaders, timing
 from classifiers.doctor import loading, runs, speed, steps
-from classifiers.doctor.site import Site
+from classifiers.doctor.context import CheckContext
 from tests.helpers import succeeds
 from tests.standin import log, streams
 
@@ -14,15 +14,15 @@ pytestmark = pytest.mark.standin
 
 
 @pytest.fixture(scope="module")
-def site(tmp_path_factory):
-    return Site(tmp_path_factory.mktemp("doctor"))
+def context(tmp_path_factory):
+    return CheckContext(tmp_path_factory.mktemp("doctor"))
 
 
 @pytest.mark.parametrize(
     "check", [steps.step, loading.copies, loading.pixels, runs.evaluation, runs.resume]
 )
-def test_it_passes(check, site):
-    outcome = check(site)
+def test_it_passes(check, context):
+    outcome = check(context)
     assert outcome.status == "ok" and "left out" not in outcome.summary, outcome
 
 
@@ -30,15 +30,15 @@ def test_the_commands_processes_find_the_device():
     assert "1 x standin (a stand-in), trains in bfloat16" in succeeds("doctor", "--only", "devices")
 
 
-def test_copies_notices_a_stream_that_does_not_wait(site, device, monkeypatch):
+def test_copies_notices_a_stream_that_does_not_wait(context, device, monkeypatch):
     monkeypatch.setattr(streams.Stream, "wait_stream", lambda *_: None)
-    outcome = loading.copies(site)
+    outcome = loading.copies(context)
     device.synchronize()
     log.races.clear()
     assert outcome.status == "failed" and outcome.summary.startswith("0 of 16"), outcome
 
 
-def test_speed_notices_a_slow_loader(site, monkeypatch):
+def test_speed_notices_a_slow_loader(context, monkeypatch):
     def trickle(seed):
         while True:
             time.sleep(0.5)
@@ -50,5 +50,5 @@ def test_speed_notices_a_slow_loader(site, monkeypatch):
     monkeypatch.setattr(speed, "_NETWORK", small.split())
     monkeypatch.setattr(speed, "_SECONDS", 0)
     monkeypatch.setattr(loaders, "native", lambda _: timing.Contender(trickle))
-    outcome = speed.speed(site)
+    outcome = speed.speed(context)
     assert outcome.status == "warning" and "num_workers=" in outcome.fix, outcome

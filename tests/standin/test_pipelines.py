@@ -5,14 +5,16 @@ from itertools import islice
 import numpy as np
 import pytest
 import torch
+from torch.nn import functional as F
 from torchvision.io import decode_jpeg
 
 from classifiers import build_data_loader
-from classifiers.data import ImageDataset, TrainTransform, hybrid
-from classifiers.data.augment import OPERATIONS, apply_operations
-from classifiers.data.operations import BY_NAME
+from classifiers.data import ImageDataset, TrainTransform
+from classifiers.data.loading import gpu_pipeline
+from classifiers.data.transforms.augment import OPERATIONS, apply_operations
+from classifiers.data.transforms.torchvision_operations import BY_NAME
 from classifiers.device import BufferPool, Device
-from tests.data.test_hybrid import mixed  # noqa: F401
+from tests.data.test_gpu_pipeline import mixed  # noqa: F401
 from tests.helpers import error_between, photo
 from tests.standin import log, memory
 
@@ -56,11 +58,29 @@ def test_the_hybrid_pipeline(mixed, device, monkeypatch, has_decoder, options): 
 
     if has_decoder:
         monkeypatch.setattr(Device, "jpeg_decoder", device.torch)
-        monkeypatch.setattr(hybrid, "decode_jpeg", decode)
+        monkeypatch.setattr(gpu_pipeline, "decode_jpeg", decode)
     ours = batches(mixed, "gpu", device, **options)
     assert log.waits == {} and ours[0].device == device.torch
     errors = error_between(torch.cat(ours).cpu(), torch.cat(batches(mixed, "cpu", **options)))
     assert errors.mean((1, 2, 3)).max() < (4 if "rotation" in options else 2)  # softer edges
+
+
+@pytest.mark.parametrize("interpolation", ["bilinear", "bicubic"])
+@pytest.mark.parametrize(
+    "size, shape", [((2000, 1500), (16, 16)), ((9000, 40), (64, 4)), ((120, 120), (4, 4))]
+)
+def test_any_reduction_fits_in_shared_memory(size, shape, interpolation, device):
+    pixels = torch.from_numpy(np.array(photo(*size))).permute(2, 0, 1).contiguous()
+    transform = TrainTransform(shape, interpolation)
+    ours = gpu_pipeline._resize(device.upload(pixels), transform, shape)
+    assert log.waits == {}
+    assert error_between(ours.cpu(), gpu_pipeline._resize(pixels, transform, shape)).max() <= 1
+
+
+def test_a_camera_photo_is_too_much_for_one_step(device):
+    images = torch.zeros(1, 1, 3072, 3072, device=device.torch)
+    with pytest.raises(RuntimeError, match="50180 vs 49152"):
+        F.interpolate(images, 64, mode="bicubic", antialias=True)
 
 
 @pytest.mark.parametrize("name", OPERATIONS)

@@ -1,10 +1,15 @@
 """Training on the stand-in: nothing mixes devices or races, and an ordinary step never waits."""
 
+import dataclasses
+
 import pytest
+import torch
 
 from classifiers import Predictor
 from classifiers.config.load import RECIPES
+from tests.engine.test_cropping import RECIPE
 from tests.engine.test_multi_label import colours  # noqa: F401
+from tests.engine.test_outputs_training import FLAGS, MIX, NUMBER, bars  # noqa: F401
 from tests.engine.test_resume import stop
 from tests.helpers import ROOT, Runs, succeeds, write, write_hf_model
 from tests.standin import log
@@ -43,6 +48,23 @@ globals().update(get_config({name!r}).items())
 model.model = get_config("demo").model.model
 model.model.options = dict(width=8)
 """
+CALLS_VIEW = """
+from detectron2.config import LazyCall as L
+from torch import nn
+from classifiers import get_config
+
+class Network(nn.Module):
+    def __init__(self, num_classes):
+        super().__init__()
+        self.body, self.head = nn.Conv2d(3, 4, 8, stride=8), nn.Linear(64, num_classes)
+
+    def forward(self, images):
+        features = self.body(images)
+        return self.head(features.view(features.size(0), -1))
+
+globals().update(get_config("demo").items())
+model.model = L(Network)(num_classes=None)
+"""
 
 
 def assert_no_waits(steps):
@@ -54,7 +76,8 @@ def assert_no_waits(steps):
 def test_every_recipe(name, run, trained, steps, tmp_path):
     run.config = write(tmp_path / "small.py", WITH_A_SMALL_NETWORK.format(name=name))
     weights = f"train.init_checkpoint={trained.folder / 'model_final.pth'}"  # as if pretrained
-    run.train(*SHORT, *SMALL, weights)
+    grows = "dataloader.train.dataset.transform.start_size=16"
+    run.train(*SHORT, *SMALL, weights, *([grows] if name == "imagenet_r50_fast" else []))
     assert_no_waits(steps)
 
 
@@ -112,6 +135,43 @@ def test_several_labels(colours, steps, tmp_path):  # noqa: F811
     assert_predicts_as_the_cpu(run, colours / "images")
 
 
+@pytest.mark.parametrize("pipeline", ["cpu", "gpu"])
+@pytest.mark.parametrize("columns", [NUMBER, MIX, FLAGS], ids=["number", "outputs", "unknown"])
+def test_numbers_several_outputs_and_unknown_labels(columns, pipeline, bars, steps, tmp_path):  # noqa: F811
+    options = [key for key in EVERYTHING if columns is not NUMBER or "class_weights" not in key]
+    options += [*columns, f"dataloader.pipeline={pipeline}", "model.model.options.width=8"]
+    run = Runs(bars, tmp_path).new("run", "demo").train(*SHORT, *SMALL, *options)
+    assert_no_waits(steps)
+    weights = f"train.init_checkpoint={run.folder / 'model_final.pth'}"
+    on_cpu = run.sibling("cpu").train("--eval-only", weights, *columns, "train.amp.enabled=false")
+    assert run.scores["loss"] == pytest.approx(on_cpu.scores["loss"], rel=1e-3)
+    assert_predicts_as_the_cpu(run, bars / "images")
+
+
+@pytest.mark.parametrize("columns", [NUMBER, MIX, FLAGS], ids=["number", "outputs", "unknown"])
+def test_their_heads_are_fitted_as_on_the_cpu(columns, bars, tmp_path):  # noqa: F811
+    config = write(tmp_path / "fewshot.py", RECIPE.format(recipe="fewshot"))
+    run, keys = Runs(bars, tmp_path).new("run", config), [*columns, "train.amp.enabled=false"]
+    expected = run.sibling("cpu").train(*keys).scores["loss"]
+    assert run.train(*keys, "train.device=standin").scores["loss"] == pytest.approx(expected, 1e-3)
+
+
+def test_a_network_that_calls_view_trains_scores_and_predicts(run, digits, tmp_path):
+    run.config = write(tmp_path / "own.py", CALLS_VIEW)
+    final = run.train(*SHORT, *SMALL).folder / "model_final.pth"
+    run.sibling("score").train("--eval-only", f"train.init_checkpoint={final}", *SHORT, *SMALL)
+    assert len(Predictor(final, run.config)(digits / "val")) == 40
+
+
+@pytest.mark.parametrize("setting, expected", [("null", True), ("false", False)])
+def test_prediction_keeps_the_runs_memory_format(setting, expected, run):
+    run.config = "demo"
+    run.train(*SHORT, *SMALL, "model.model.options.width=8", f"train.channels_last={setting}")
+    weight = next(Predictor(run.folder / "model_final.pth").model.parameters())
+    assert weight.device.type == "standin"
+    assert weight.is_contiguous(memory_format=torch.channels_last) == expected
+
+
 def test_the_hybrid_pipeline(run, steps):
     run.train(*SHORT, "dataloader.pipeline=gpu")
     assert_no_waits(steps)
@@ -158,8 +218,15 @@ def assert_predicts_as_the_cpu(run, images):
     predictions = predictor(images)
     assert list(log.waits.values()) == [len(expected) / 8]  # for each batch's results
     for ours, theirs in zip(predictions, expected, strict=True):
-        assert ours.classes == theirs.classes
-        assert ours.probabilities == pytest.approx(theirs.probabilities, abs=1e-4)
+        assert_close(dataclasses.asdict(ours), dataclasses.asdict(theirs))
+
+
+def assert_close(ours, theirs):
+    if isinstance(ours, dict):
+        for key in ours.keys() | theirs.keys():
+            assert_close(ours[key], theirs[key])
+    elif ours != theirs:
+        assert ours == pytest.approx(theirs, rel=1e-4, abs=1e-4)
 
 
 def test_predictor(trained, digits):

@@ -1,4 +1,4 @@
-"""From encoded bytes to pixels. One decoder serves training, evaluation and prediction."""
+"""Decodes image files into pixels. Training, evaluation and prediction share this decoder."""
 
 from classifiers.data.images.picture import Picture, open_picture, read_file, read_image
 from classifiers.data.images.render import Crop

@@ -1,11 +1,15 @@
-"""The memory that all workers share for decoding large images.
+"""Limits the memory that all workers together use for decoding large images.
 
-A worker runs each image through `within_budget`. What is about to take much memory calls `claim`,
-which waits for room, and the room is the worker's until it has finished with that image.
+A worker processes each image inside `within_budget`. Code that is about to allocate much memory
+calls `claim`, which waits until enough of the budget is free. The worker keeps what it claimed
+until it has finished with that image.
 
-The budget is in shares, each a locked byte of one file. So forked workers draw on the same budget,
-and one that is killed gives its shares back. Only the worker at the gate waits while it holds
-shares, and it waits only for workers that wait for nothing: there can be no deadlock.
+The budget is divided into shares, and holding a share means locking one byte of a temporary file.
+Forked workers therefore draw on the same budget, and a worker that is killed releases its shares.
+
+A further lock, the gate, lets one worker at a time collect shares. Only that worker waits while it
+holds shares, and the workers that it waits for are not waiting themselves, so there can be no
+deadlock.
 """
 
 import contextlib
@@ -20,9 +24,11 @@ from collections.abc import Callable
 from typing import TypeVar
 
 T = TypeVar("T")
-TOTAL = 2_000_000_000  # bytes. An image that needs more takes all of it, and so is decoded alone
-ALLOWANCE = 128_000_000  # what each worker may use without asking
-# The most that a decoded pixel comes to: as RGB, upright, as Pillow's image, and encoded again.
+# The budget in bytes. An image that needs more takes all of it, and so is decoded alone.
+TOTAL = 2_000_000_000
+ALLOWANCE = 128_000_000  # the bytes that each worker may use without claiming them
+# The most memory that one pixel takes, summed over its copies: decoded as RGB, turned upright, held
+# by Pillow, and encoded again.
 BYTES_PER_PIXEL = 13
 _SHARES = 64
 _GATE = _SHARES  # the byte after the shares
@@ -33,7 +39,10 @@ class _Worker(threading.local):
 
 
 def within_budget(work: Callable[[int], T], index: int) -> T:
-    """`work(index)`, which must keep no large picture and wait for no other worker."""
+    """Returns `work(index)`, and then releases the memory that it claimed.
+
+    `work` must not keep a large picture after it returns, and must not wait for another worker.
+    """
     if _worker.shares is not None:
         return work(index)
     shares = _worker.shares = []
@@ -42,17 +51,20 @@ def within_budget(work: Callable[[int], T], index: int) -> T:
     finally:
         _worker.shares = None
         if shares:
-            _give_back(shares)
+            _release(shares)
 
 
 def claim(size: int) -> None:
-    """Waits until this worker may use `size` bytes in all. Outside `within_budget`, never waits."""
+    """Waits until this worker may use `size` bytes in total.
+
+    Outside `within_budget`, it returns at once.
+    """
     if size <= ALLOWANCE or (shares := _worker.shares) is None:
         return
     count = min(-(-size * _SHARES // TOTAL), _SHARES)
     if count <= len(shares):
         return
-    _give_back(shares)
+    _release(shares)
     with _gate:
         _lock(_GATE, fcntl.LOCK_EX)
         try:
@@ -73,14 +85,17 @@ def _take(shares: list[int], count: int) -> bool:
     return len(shares) == count
 
 
-def _give_back(shares: list[int]) -> None:
+def _release(shares: list[int]) -> None:
     while shares:
         _lock(share := shares.pop(), fcntl.LOCK_UN)
         _taken.discard(share)
 
 
 def _lock(byte: int, operation: int) -> bool:
-    """False if another process has it. Where there are no locks, each has a budget of its own."""
+    """Locks or unlocks one byte of the file. Returns False if another process holds it.
+
+    On a file system without locks it returns True, so each process has a separate budget.
+    """
     try:
         fcntl.lockf(_file(), operation, 1, byte)
     except OSError as error:
@@ -95,7 +110,7 @@ def _file() -> int:
     return os.open(os.devnull, os.O_RDONLY)  # which takes no locks
 
 
-def _start_afresh() -> None:
+def _reset_after_fork() -> None:
     """A forked process inherits the file, but none of its locks."""
     global _worker, _gate, _taken
     _worker, _gate, _taken = _Worker(), threading.Lock(), set()
@@ -103,4 +118,4 @@ def _start_afresh() -> None:
 
 # The file's locks keep out other processes, but not this one's threads.
 _worker, _gate, _taken = _Worker(), threading.Lock(), set[int]()
-os.register_at_fork(before=_file, after_in_child=_start_afresh)
+os.register_at_fork(before=_file, after_in_child=_reset_after_fork)

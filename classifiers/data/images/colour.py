@@ -1,4 +1,4 @@
-"""From an 8-bit Pillow image to 8-bit RGB, a tile at a time: whole copies would be large."""
+"""Converts 8-bit Pillow images to RGB, one tile at a time so that no large copy is made."""
 
 from collections.abc import Iterator
 
@@ -12,13 +12,16 @@ _TILE_PIXELS = 1 << 20
 
 
 class RgbView:
-    """A loaded image, whose regions are converted as they are asked for."""
+    """A loaded Pillow image, whose regions are converted to RGB on demand."""
 
     def __init__(self, image: Image.Image) -> None:
         self.image, self.size = image, image.size
 
     def region(self, region: Region, reduction: int = 1) -> np.ndarray:
-        """H x W x 3 bytes of the image shrunk by `reduction`, each the mean of a square."""
+        """Returns a region of the image shrunk by `reduction`, as an H x W x 3 uint8 array.
+
+        Each output pixel is the mean of a square of `reduction` x `reduction` pixels.
+        """
         left, top, right, bottom = region
         width, height = self.size
         if region == (0, 0, width, height) and reduction == 1 and width * height <= _TILE_PIXELS:
@@ -42,6 +45,7 @@ class RgbView:
 
 
 def tiles(region: Region, reduction: int) -> Iterator[Region]:
+    """Splits a region into tiles of about a million pixels, counted before the reduction."""
     left, top, right, bottom = region
     area = max(_TILE_PIXELS // reduction**2, 1)
     width = max(min(right - left, area), 1)

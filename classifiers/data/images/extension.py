@@ -1,4 +1,4 @@
-"""The C extension, if it was built from the sources that lie beside it. setup.py runs this file."""
+"""Loads the C extension, unless it is out of date. setup.py also runs this file, for `digest`."""
 
 import hashlib
 import importlib
@@ -11,12 +11,13 @@ SOURCES = Path(__file__).with_name("csrc")
 
 
 def digest(folder: Path = SOURCES) -> str:
-    """Empty without sources, as in an installed wheel."""
+    """Returns a hash of the C sources, or "" if there are none, as in an installed wheel."""
     content = b"".join(file.read_bytes() for file in sorted(folder.glob("[!.]*.[ch]")))
     return hashlib.sha256(content).hexdigest()[:16] if content else ""
 
 
 def load(sources: Path = SOURCES) -> Any:
+    """Returns the extension, or None if it is not built or was built from other sources."""
     try:
         module = importlib.import_module("classifiers.data.images._resize")
     except ImportError:  # installed without a compiler

@@ -1,4 +1,7 @@
-"""The general decoder: any format that Pillow knows by its content, as 8-bit RGB."""
+"""Decodes images with Pillow, which recognises each format by the file's content.
+
+This is the general decoder: it takes every image that the fast JPEG decoder does not.
+"""
 
 import contextlib
 import functools
@@ -15,12 +18,13 @@ from PIL import Image, TiffImagePlugin, UnidentifiedImageError, features
 from classifiers.data.images import budget
 from classifiers.data.images.colour import RgbView
 from classifiers.data.images.deep import DeepView, as_array, is_deep_grey
+from classifiers.data.images.dicom_file import SIGNATURE_END, has_dicom_signature
 from classifiers.data.images.jpeg import ORIENTATION_TAG
-from classifiers.errors import UnreadableImage, install_hint
+from classifiers.data.limits import MAX_PIXELS
+from classifiers.utils.errors import UnreadableImage, install_hint
 
-MAX_PIXELS = 250_000_000  # the largest phone sensors have 200 million
-
-# Not every format of Pillow's: some start other programs, and some have no signature.
+SIGNATURE_BYTES = SIGNATURE_END  # the start of a file that is enough to recognise an image
+# Pillow's other formats are left out: some start other programs, and some have no signature.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "JPEG2000", "AVIF", "HEIF")
 _AVIF = rb"....ftyp(avi[fs]|m[is]f1.{4,20}avi[fs])"
 _HEIC = rb"....ftyp(he[iv][cxms]|m[is]f1)"
@@ -29,21 +33,23 @@ _SIGNATURE = re.compile(
     rb"|....jP  |" + _AVIF + b"|" + _HEIC,
     re.DOTALL,
 )
-# Bytes a pixel at the peak, for the decoders that keep whole copies of their own.
-_COSTLY = {"WEBP": 22, "JPEG2000": 25, "AVIF": 22, "HEIF": 22}
+# The peak memory per pixel, in bytes, of the decoders that keep whole copies of the image.
+_PEAK_BYTES_PER_PIXEL = {"WEBP": 22, "JPEG2000": 25, "AVIF": 22, "HEIF": 22}
 _DEEP_COLOUR = re.compile(r"(RGB[AX]?;16)([BLN])")  # Pillow's names for how a file stores it
-_DEEP_COLOUR_BYTES = 22  # a pixel, at the peak
+_DEEP_COLOUR_BYTES = 22  # the peak memory per pixel
 _DEEP_JPEG = re.compile(rb"\xff[\xc1-\xc3]\0[\x0b\x11]([\x09-\x10])")
-_BYTES_PER_LINE = 64  # Pillow's row pointers and the resizing filters, which count in a thin image
+# For Pillow's row pointers and the resizing filters, which matter in a very thin image.
+_BYTES_PER_LINE = 64
 
 
 def has_image_signature(head: bytes) -> bool:
-    return bool(_SIGNATURE.match(head))
+    return bool(_SIGNATURE.match(head)) or has_dicom_signature(head)
 
 
 @functools.cache
 def _formats() -> tuple[str, ...]:
-    # Pillow's own limit is below real cameras' sizes, and `check_size` stands in for its warning.
+    # Pillow's limit is below the sizes that real cameras produce. `check_size` replaces its
+    # warning.
     if Image.MAX_IMAGE_PIXELS is not None:
         Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
     warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
@@ -67,17 +73,23 @@ def check_size(width: int, height: int) -> None:
 
 
 def decode(data: bytes, reduction: int = 1) -> tuple[np.ndarray, int]:
-    """The first frame as stored, and its EXIF orientation. Only a JPEG takes a `reduction`."""
+    """Returns the first frame's RGB pixels, not yet turned upright, and its EXIF orientation.
+
+    Only a JPEG can be decoded with a `reduction` above 1.
+    """
     with opened(data, reduction) as image:
         return pixels_of(image)
 
 
 @contextlib.contextmanager
 def opened(data: bytes, reduction: int = 1) -> Iterator[Image.Image]:
-    """Pillow's image, once there is room to decode it. Any failure is an `UnreadableImage`."""
+    """Opens an image with Pillow, once the memory budget allows decoding it.
+
+    Any failure, including one inside the `with` block, is raised as `UnreadableImage`.
+    """
     try:
         image = _open(data, reduction)
-        per_pixel = _COSTLY.get(image.format or "", budget.BYTES_PER_PIXEL)
+        per_pixel = _PEAK_BYTES_PER_PIXEL.get(image.format or "", budget.BYTES_PER_PIXEL)
         per_pixel = _DEEP_COLOUR_BYTES if _is_deep_colour(image) else per_pixel
         size = per_pixel * image.width * image.height + _BYTES_PER_LINE * sum(image.size)
         if size + len(data) > budget.ALLOWANCE:
@@ -89,7 +101,7 @@ def opened(data: bytes, reduction: int = 1) -> Iterator[Image.Image]:
     except UnreadableImage:
         raise
     except UnidentifiedImageError:
-        raise UnreadableImage(_describe(data)) from None
+        raise UnreadableImage(_why_unreadable(data)) from None
     except Image.DecompressionBombError:
         raise UnreadableImage(f"beyond the limit of {MAX_PIXELS:,} pixels") from None
     except Exception as error:  # a damaged file can make Pillow's parsers raise nearly anything
@@ -104,14 +116,21 @@ def _open(data: bytes, reduction: int) -> Image.Image:
     return image
 
 
-def _describe(data: bytes) -> str:
-    if not data:
-        return "the file is empty"
+def missing_decoder(data: bytes) -> str | None:
+    """Says what to install if `data` is in a format whose decoder is missing, or returns None."""
     if re.match(_AVIF, data, re.DOTALL):
         if "AVIF" not in _formats():
             return f"AVIF needs {install_hint('avif', 'pillow-avif-plugin')}"
     elif re.match(_HEIC, data, re.DOTALL) and "HEIF" not in _formats():
         return f"HEIC needs {install_hint('heic', 'pillow-heif')}"
+    return None
+
+
+def _why_unreadable(data: bytes) -> str:
+    if not data:
+        return "the file is empty"
+    if advice := missing_decoder(data):
+        return advice
     if data[:256].lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<"):
         return "an HTML or XML page, not an image"
     if kind := _unsupported_kind(data):
@@ -120,7 +139,7 @@ def _describe(data: bytes) -> str:
 
 
 def _unsupported_kind(data: bytes) -> str | None:
-    """What a file is that Pillow does not open, if it seems whole."""
+    """Describes an intact JPEG or TIFF of a kind that Pillow cannot open, or returns None."""
     if data.startswith(b"\xff\xd8") and data.endswith(b"\xff\xd9"):
         frame = _DEEP_JPEG.search(data.partition(b"\xff\xda")[0])
         return f"a {frame[1][0]}-bit JPEG" if frame else None
@@ -140,7 +159,7 @@ def _unsupported_kind(data: bytes) -> str | None:
 
 
 def is_deep(data: bytes) -> bool:
-    """Whether `view_of` gives a `DeepView`, from the header alone."""
+    """Whether the image has more than 8 bits per channel. Only its header is read."""
     if data.startswith(b"\xff\xd8"):
         return False
     with opened(data) as image:
@@ -148,20 +167,24 @@ def is_deep(data: bytes) -> bool:
 
 
 def _is_deep_colour(image: Any) -> bool:
-    """Known only until the image is loaded."""
+    """Whether the image has 16-bit colour. Call it before loading, which discards that fact."""
     return image.format in ("PNG", "TIFF") and any(
         _DEEP_COLOUR.search(str(tile[3])) for tile in image.tile[:1]
     )
 
 
 def _low_bytes(data: bytes) -> Image.Image:
-    """Pillow keeps the high byte of 16-bit colour. Told the wrong byte order, it keeps the low."""
-    other = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
+    """Decodes the low bytes of a 16-bit colour image.
+
+    Pillow keeps only the high byte of each value. When it is given the wrong byte order, it keeps
+    the low byte instead.
+    """
+    opposite = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 
     def swapped(arguments: Any) -> Any:
         if isinstance(arguments, tuple):
             return swapped(arguments[0]), *arguments[1:]
-        return _DEEP_COLOUR.sub(lambda match: match[1] + other[match[2]], arguments)
+        return _DEEP_COLOUR.sub(lambda match: match[1] + opposite[match[2]], arguments)
 
     image: Any = _open(data, 1)
     make = getattr(image.tile[0], "_make", tuple)  # named tuples in later versions
@@ -171,7 +194,10 @@ def _low_bytes(data: bytes) -> Image.Image:
 
 
 def view_of(image: Image.Image, data: bytes | None = None) -> tuple[RgbView, int]:
-    """Decodes a Pillow image, and gives its EXIF orientation too. `data` is its file."""
+    """Decodes a Pillow image, and returns a view of it and its EXIF orientation.
+
+    `data` is the content of the image's file. Without it, 16-bit colour is reduced to 8 bits.
+    """
     is_deep_colour, orientation = data and _is_deep_colour(image), _load(image)
     if data and is_deep_colour:
         values = as_array(image)[:, :, :3].astype(np.uint16)
@@ -192,6 +218,6 @@ def _load(image: Image.Image) -> int:
 
 
 def pixels_of(image: Image.Image) -> tuple[np.ndarray, int]:
-    """A Pillow image of any mode as H x W x 3 bytes, and its EXIF orientation."""
+    """Returns a Pillow image of any mode as H x W x 3 uint8, and its EXIF orientation."""
     view, orientation = view_of(image)
     return view.region((0, 0, *view.size)), orientation

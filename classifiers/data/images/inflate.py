@@ -1,4 +1,4 @@
-"""libdeflate, with which the native pass reads zip archives. Without it, Python reads them."""
+"""Finds libdeflate, with which the C extension reads zip archives. Otherwise Python reads them."""
 
 import ctypes
 import functools
@@ -10,7 +10,7 @@ _FUNCTIONS = ("alloc_decompressor", "deflate_decompress", "free_decompressor")
 
 @functools.cache
 def addresses() -> tuple[int | None, ...]:
-    """Of its `_FUNCTIONS`, or none."""
+    """Returns the addresses of libdeflate's `_FUNCTIONS`, or nothing if it is not installed."""
     beside_python = map(str, Path(sys.prefix, "lib").glob("libdeflate.*[0-9b]"))
     try:
         library = ctypes.CDLL(min(beside_python, default="libdeflate.so.0"))

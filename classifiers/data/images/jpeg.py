@@ -1,4 +1,4 @@
-"""JPEG headers, and decoding a region at reduced scale with libjpeg-turbo 3."""
+"""Reads JPEG headers, and decodes a region at reduced scale with libjpeg-turbo 3."""
 
 import ctypes
 import ctypes.util
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from classifiers.errors import UnreadableImage
+from classifiers.utils.errors import UnreadableImage
 
 ORIENTATION_TAG = 0x0112
 _START_OF_SCAN, _EXIF, _PROGRESSIVE = 0xDA, 0xE1, 0xC2
@@ -25,45 +25,46 @@ _threads = threading.local()
 
 
 class JpegError(Exception):
-    """libjpeg-turbo will not decode this; the general decoder has the last word."""
+    """libjpeg-turbo cannot decode this image, so the caller should try Pillow."""
 
 
 class Header(NamedTuple):
     width: int
     height: int
     orientation: int
-    plain: bool  # 8-bit grey or colour with its end marker: fit for the fast decoders
-    uneven: int  # 2 for 4:2:2, whose colour stays that much coarser one way when it is reduced
-    buffered: int  # bytes: with several scans, the decoder holds all coefficients at any scale
+    plain: bool  # complete, and 8-bit grey or colour, so the fast decoders can take it
+    uneven: int  # how much coarser the colour is along one axis than the other: 2 for 4:2:2
+    buffered: int  # the bytes of coefficients that a JPEG with several scans needs at any scale
 
 
 def read_header(data: bytes) -> Header | None:
-    """Walks the markers up to the first scan. None for anything but a well-formed JPEG."""
+    """Parses the markers up to the first scan. Returns None unless it is a well-formed JPEG."""
     if not data.startswith(b"\xff\xd8"):
         return None
-    at, last, frame, orientation, progressive = 2, len(data) - 12, None, 0, False
-    while at < last and data[at] == 0xFF:
-        marker = data[at + 1]
+    position, last, frame, orientation, progressive = 2, len(data) - 12, None, 0, False
+    while position < last and data[position] == 0xFF:
+        marker = data[position + 1]
         if marker == 0xFF:  # padding
-            at += 1
+            position += 1
             continue
-        end = at + 2 + (data[at + 2] << 8 | data[at + 3])
+        end = position + 2 + (data[position + 2] << 8 | data[position + 3])
         if marker in _HUFFMAN_FRAMES:
-            frame = struct.unpack_from(">BHHBxB", data, at + 4)
+            frame = struct.unpack_from(">BHHBxB", data, position + 4)
             progressive = marker == _PROGRESSIVE
-        elif marker == _EXIF and not orientation and data.startswith(b"Exif\0", at + 4):
-            orientation = _exif_orientation(data[at + 10 : end])
+        elif marker == _EXIF and not orientation and data.startswith(b"Exif\0", position + 4):
+            orientation = _exif_orientation(data[position + 10 : end])
         elif marker == _START_OF_SCAN and frame:
             bits, height, width, channels, factors = frame
-            fewer, more = sorted(divmod(factors, 16))
-            # A crop may stop short of the cut in a truncated file, so look for the end here.
-            whole = data.rfind(b"\xff\xd9", at) > 0
-            plain = whole and bits == 8 and channels in (1, 3) and width > 0 and height > 0
-            uneven = more // (fewer or 1) or 1
-            several_scans = progressive or data[at + 4] < channels
+            smaller, larger = sorted(divmod(factors, 16))
+            # Decoding a crop may never reach the point where a file is truncated, so check here
+            # that the end marker is present.
+            is_complete = data.rfind(b"\xff\xd9", position) > 0
+            plain = is_complete and bits == 8 and channels in (1, 3) and width > 0 and height > 0
+            uneven = larger // (smaller or 1) or 1
+            several_scans = progressive or data[position + 4] < channels
             buffered = 2 * channels * width * height if several_scans else 0
             return Header(width, height, orientation or 1, plain, uneven, buffered)
-        at = end
+        position = end
     return None
 
 
@@ -92,7 +93,7 @@ class _Region(ctypes.Structure):
 
 @functools.cache
 def library() -> Any:
-    """libturbojpeg, or None where version 3 is missing."""
+    """Returns libturbojpeg, or None if version 3 is not installed."""
     beside_python = sorted(Path(sys.prefix, "lib").glob("libturbojpeg.*[0-9b]"))
     for path in [*map(str, beside_python), None]:
         try:
@@ -125,9 +126,10 @@ def _bind(path: str) -> Any:
 def decode_region(
     data: bytes, header: Header, region: tuple[int, int, int, int], reduction: int
 ) -> np.ndarray:
-    """The pixels `left, top, right, bottom` of the image shrunk by `reduction` (1, 2, 4 or 8).
+    """Decodes a region (left, top, right, bottom) of the image shrunk by 1, 2, 4 or 8.
 
-    They are valid until this thread's next call: fresh memory would cost a page fault every 4 KB.
+    The result is valid only until this thread's next call. Its buffer is reused, because fresh
+    memory would cost a page fault every 4 KB.
     """
     turbo = library()
     left, top, right, bottom = region
@@ -141,8 +143,9 @@ def decode_region(
             or not 0 <= (subsampling := turbo.tj3Get(handle, _PARAM_SUBSAMPLING)) < len(_MCU_WIDTHS)
         ):
             raise JpegError
-        # The region must start on an MCU. Chroma is smoothed across its edges only if it reaches
-        # a little further, and only then are its pixels those of the whole image.
+        # The region must start on the edge of an MCU, a JPEG block. Chroma is interpolated from
+        # neighbouring pixels, so decode a few more on each side. Only then do the pixels equal
+        # those of a full decode.
         step = _MCU_WIDTHS[subsampling] // reduction
         start = max(left - 4, 0) // step * step
         width, height = min(right + 4, -(-header.width // reduction)) - start, bottom - top

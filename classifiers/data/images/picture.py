@@ -1,20 +1,26 @@
-"""An image whose size is known, and whose pixels are decoded only where they are asked for."""
+"""`Picture`, an image that is decoded only as far as needed, and the functions that open one."""
 
 import os
 import re
 
 import numpy as np
 
-from classifiers.data.images import budget, general, jpeg
+from classifiers.data import limits
+from classifiers.data.images import budget, dicom, general, jpeg
 from classifiers.data.images.colour import Region, RgbView
 from classifiers.data.images.deep import OWN_RANGE, DeepView, IntensityRange
-from classifiers.errors import UnreadableImage
+from classifiers.data.images.dicom_file import is_dicom
+from classifiers.data.images.large_files import admit_large_file
+from classifiers.utils.errors import UnreadableImage
 
-GIANT_PIXELS = 100_000_000  # a larger image is never held whole as RGB only to be shrunk
-_GIANT_DETAIL = 16  # times the detail needed, which keeps a giant close to its exact resizing
+GIANT_PIXELS = 100_000_000  # a larger image is converted to RGB and shrunk tile by tile
+# A giant is reduced to no less than this many times the output's size, which keeps the result close
+# to an exact resize.
+_GIANT_OVERSAMPLING = 16
 _LEGIBLE_CONTRAST = 1 / 4
 
-# What makes stored pixels upright, by EXIF orientation: (transpose, then mirror, then upend).
+# How to turn the stored pixels upright, for each EXIF orientation: whether to transpose them, then
+# flip them horizontally, then flip them vertically.
 ORIENTATIONS = {
     1: (False, False, False),
     2: (False, True, False),
@@ -29,14 +35,18 @@ _RAW_HEADER = re.compile(rb"P6\n([1-9]\d{0,8}) ([1-9]\d{0,8})\n255\n")
 
 
 def turn_upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
-    """A view of H x W x 3 `pixels`."""
-    transpose, mirror, upend = ORIENTATIONS[orientation]
+    """Applies an EXIF orientation to H x W x 3 `pixels`, and returns a view."""
+    transpose, mirror, flip_vertically = ORIENTATIONS[orientation]
     pixels = pixels.swapaxes(0, 1) if transpose else pixels
-    return pixels[:: -1 if upend else 1, :: -1 if mirror else 1]
+    return pixels[:: -1 if flip_vertically else 1, :: -1 if mirror else 1]
 
 
 class Picture:
-    """`width`, `height` and regions are as stored; `size` is as seen."""
+    """An image whose size is known, and whose pixels are decoded on demand.
+
+    `width`, `height` and regions refer to the pixels as the file stores them. `size` is the width
+    and height after the EXIF orientation has been applied.
+    """
 
     width: int
     height: int
@@ -46,20 +56,26 @@ class Picture:
     def size(self) -> tuple[int, int]:
         return (self.height, self.width) if self.orientation > 4 else (self.width, self.height)
 
-    def reduction(self, spare: float) -> int:
-        """The factor to shrink by while decoding, when there is `spare` times the detail needed."""
+    def reduction(self, max_factor: float) -> int:
+        """Returns the factor to shrink by while decoding, given that `max_factor` is acceptable."""
         return 1
 
     def region(self, region: Region, reduction: int) -> np.ndarray:
-        """Pixels of the image shrunk by `reduction`, valid until this thread's next call."""
+        """Returns a region of the image shrunk by `reduction`, as an H x W x 3 uint8 array.
+
+        The array is valid only until this thread's next call.
+        """
         raise NotImplementedError
 
     def ranged(self, intensity_range: IntensityRange) -> "Picture":
-        """With these values as black and white, if it has more than 8 bits. None is no change."""
+        """Returns the picture with `intensity_range` as its black and white.
+
+        An 8-bit picture is unchanged, and so is any picture if the range is None.
+        """
         return self
 
     def legible(self) -> "Picture":
-        """For people: in its own range, if it has more than 8 bits and would be dim."""
+        """Returns the picture for display, stretched if it has more than 8 bits and is dim."""
         return self
 
     def whole(self, reduction: int = 1) -> np.ndarray:
@@ -67,11 +83,13 @@ class Picture:
         return self.region((0, 0, right, bottom), reduction)
 
     def upright(self) -> np.ndarray:
-        """All of it, in memory of its own."""
+        """Returns the whole upright image as a new H x W x 3 uint8 array."""
         return turn_upright(self.whole(), self.orientation).copy()
 
 
 class DecodedPicture(Picture):
+    """A picture whose RGB pixels are already in memory."""
+
     def __init__(self, pixels: np.ndarray, orientation: int = 1) -> None:
         self.pixels, self.orientation = pixels, orientation
         self.height, self.width = pixels.shape[:2]
@@ -82,15 +100,18 @@ class DecodedPicture(Picture):
 
 
 class GiantPicture(Picture):
-    """Stays in Pillow's form, which for a scan or a mask is a byte a pixel."""
+    """A very large picture, which is converted to RGB only region by region.
+
+    It stays in Pillow's format, which takes only one byte per pixel for a greyscale scan or a mask.
+    """
 
     def __init__(self, view: RgbView, orientation: int) -> None:
         self.view, self.orientation = view, orientation
         self.width, self.height = view.size
         view.region((0, 0, 1, 1))  # a mode that cannot be converted fails now
 
-    def reduction(self, spare: float) -> int:
-        return max(int(spare / _GIANT_DETAIL), 1)
+    def reduction(self, max_factor: float) -> int:
+        return max(int(max_factor / _GIANT_OVERSAMPLING), 1)
 
     def region(self, region: Region, reduction: int) -> np.ndarray:
         return self.view.region(region, reduction)
@@ -101,8 +122,8 @@ class DeepPicture(GiantPicture):
 
     view: DeepView
 
-    def reduction(self, spare: float) -> int:
-        return super().reduction(spare) if self.width * self.height > GIANT_PIXELS else 1
+    def reduction(self, max_factor: float) -> int:
+        return super().reduction(max_factor) if self.width * self.height > GIANT_PIXELS else 1
 
     def ranged(self, intensity_range: IntensityRange) -> "DeepPicture":
         if intensity_range is None:
@@ -115,24 +136,26 @@ class DeepPicture(GiantPicture):
 
 
 class JpegPicture(Picture):
+    """A JPEG that is still encoded, so that a region can be decoded at a reduced scale."""
+
     def __init__(self, data: bytes, header: jpeg.Header) -> None:
         self.data, self.header = data, header
         self.width, self.height, self.orientation = header[:3]
 
-    def reduction(self, spare: float) -> int:
-        spare /= self.header.uneven
-        return 1 if spare < 2 else 2 if spare < 4 else 4 if spare < 8 else 8
+    def reduction(self, max_factor: float) -> int:
+        max_factor /= self.header.uneven
+        return 1 if max_factor < 2 else 2 if max_factor < 4 else 4 if max_factor < 8 else 8
 
     def region(self, region: Region, reduction: int) -> np.ndarray:
         left, top, right, bottom = region
-        fixed = len(self.data) + self.header.buffered
+        overhead = len(self.data) + self.header.buffered
         try:
             if jpeg.library():
-                budget.claim(fixed + budget.BYTES_PER_PIXEL * (right - left) * (bottom - top))
+                budget.claim(overhead + budget.BYTES_PER_PIXEL * (right - left) * (bottom - top))
                 return jpeg.decode_region(self.data, self.header, region, reduction)
         except jpeg.JpegError:
             pass
-        budget.claim(fixed + budget.BYTES_PER_PIXEL * self.width * self.height // reduction**2)
+        budget.claim(overhead + budget.BYTES_PER_PIXEL * self.width * self.height // reduction**2)
         pixels, _ = general.decode(self.data, reduction)
         if pixels.shape[:2] != (-(-self.height // reduction), -(-self.width // reduction)):
             raise UnreadableImage("damaged (its headers disagree on its size)")
@@ -140,7 +163,12 @@ class JpegPicture(Picture):
 
 
 def open_picture(data: bytes) -> Picture:
-    """Goes by content. This, and reading its pixels, raise `UnreadableImage` and nothing else."""
+    """Opens the bytes of an image file, whose format is recognised by its content.
+
+    Raises:
+        UnreadableImage: if the bytes are not a supported image. Reading the picture's pixels may
+            also raise this, and raises nothing else.
+    """
     if header := jpeg.read_header(data):
         general.check_size(header.width, header.height)
         if header.plain:
@@ -151,27 +179,38 @@ def open_picture(data: bytes) -> Picture:
         if len(data) - raw.end() == width * height * 3:
             budget.claim(budget.BYTES_PER_PIXEL * width * height)
             return DecodedPicture(np.ndarray((height, width, 3), np.uint8, data, raw.end()))
+    if is_dicom(data):  # before Pillow, since its preamble may be a TIFF header
+        return _picture_of(dicom.view_of(data), 1)
     return _decode(data)
 
 
 def _decode(data: bytes, orientation: int | None = None) -> Picture:
     with general.opened(data) as image:
-        view, found = general.view_of(image, data)
-        if isinstance(view, DeepView):
-            return DeepPicture(view, orientation or found)
-        if image.width * image.height > GIANT_PIXELS:
-            return GiantPicture(view, orientation or found)
-        return DecodedPicture(view.region((0, 0, *image.size)), orientation or found)
+        view, exif_orientation = general.view_of(image, data)
+        return _picture_of(view, orientation or exif_orientation)
+
+
+def _picture_of(view: RgbView, orientation: int) -> Picture:
+    if isinstance(view, DeepView):
+        return DeepPicture(view, orientation)
+    if view.size[0] * view.size[1] > GIANT_PIXELS:
+        return GiantPicture(view, orientation)
+    return DecodedPicture(view.region((0, 0, *view.size)), orientation)
 
 
 def read_file(path: str | bytes | os.PathLike[str]) -> bytes:
-    """In four system calls, where `open().read()` makes seven that each hand over the GIL."""
+    """Returns the bytes of a file, or raises `UnreadableImage`.
+
+    It makes four system calls where `open().read()` makes seven. That matters because each call
+    hands the GIL to another thread.
+    """
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # a named pipe must not hang us
         try:
             size = os.fstat(descriptor).st_size
-            if size > budget.ALLOWANCE:  # all, so that it need not wait again with the file in hand
-                budget.claim(budget.TOTAL)
+            if size > budget.ALLOWANCE:
+                head = os.pread(descriptor, general.SIGNATURE_BYTES, 0)
+                admit_large_file(head, size, limits.MAX_IMAGE_BYTES)
             data = os.read(descriptor, size)
             while len(data) < size and (more := os.read(descriptor, size - len(data))):
                 data += more
@@ -179,11 +218,21 @@ def read_file(path: str | bytes | os.PathLike[str]) -> bytes:
         finally:
             os.close(descriptor)
     except OSError as error:
-        raise UnreadableImage(error.strerror) from error
+        raise UnreadableImage(error.strerror or str(error)) from error
 
 
 def read_image(path: str | os.PathLike[str]) -> np.ndarray:
-    """The upright picture in a file, as an H x W x 3 uint8 RGB array."""
+    """Reads and decodes an image file.
+
+    Args:
+        path: the file, in any supported format.
+
+    Returns:
+        The upright image, as an H x W x 3 uint8 RGB array.
+
+    Raises:
+        UnreadableImage: if the file is missing, damaged or not an image.
+    """
     try:
         return open_picture(read_file(path)).upright()
     except UnreadableImage as error:

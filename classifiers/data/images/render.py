@@ -1,4 +1,4 @@
-"""Draws a part of a picture at a given size, decoding as little as it can."""
+"""Crops and resizes a picture, decoding as little of it as possible."""
 
 import math
 from typing import TYPE_CHECKING, NamedTuple
@@ -12,7 +12,7 @@ from classifiers.data.images import extension
 from classifiers.data.images.picture import ORIENTATIONS, Picture, turn_upright
 
 if TYPE_CHECKING:
-    from classifiers.data.images import _resize as kernel
+    import classifiers.data.images._resize as kernel
 else:
     kernel = extension.load()  # or None
 
@@ -23,10 +23,10 @@ FILTERS = {"nearest": 1, "bilinear": 1, "bicubic": 2, "lanczos": 3}
 
 
 class Crop(NamedTuple):
-    """A box in the upright picture.
+    """A box in the upright picture, and whether to flip it horizontally.
 
-    `cut` is for "crop, then resize": the filter sees nothing outside the box. Otherwise the result
-    is that of "resize, then crop".
+    With `cut`, the result is that of "crop, then resize": the filter sees nothing outside the box.
+    Otherwise the result is that of "resize, then crop".
     """
 
     box: Box
@@ -35,12 +35,12 @@ class Crop(NamedTuple):
 
 
 def stored_box(picture: Picture, box: Box) -> Box:
-    """Where a box of the upright picture lies in the stored one."""
-    transpose, mirror, upend = ORIENTATIONS[picture.orientation]
+    """Maps a box in the upright picture to the same area before EXIF rotation."""
+    transpose, mirror, flip_vertically = ORIENTATIONS[picture.orientation]
     (left, top, right, bottom), (width, height) = box, picture.size
     if mirror:
         left, right = width - right, width - left
-    if upend:
+    if flip_vertically:
         top, bottom = height - bottom, height - top
     return (top, left, bottom, right) if transpose else (left, top, right, bottom)
 
@@ -52,7 +52,11 @@ def render(
     interpolation: str = "bilinear",
     oversampling: int = 1,
 ) -> None:
-    """Fills `out` (3 x h x w, uint8), from a decode at least `oversampling` times that size."""
+    """Writes the resized crop into `out`, a 3 x h x w uint8 array.
+
+    The picture may be decoded at a reduced scale, but at no less than `oversampling` times the size
+    of the output.
+    """
     if picture.orientation == 1:
         render_stored(picture, crop, out, interpolation, oversampling)
         return
@@ -65,7 +69,7 @@ def render(
 
 
 def scaled(picture: Picture, factor: float, interpolation: str = "bilinear") -> np.ndarray:
-    """The whole upright picture at another size, as H x W x 3."""
+    """Returns the whole upright picture resized by `factor`, as an H x W x 3 array."""
     width, height = (max(1, round(side * factor)) for side in picture.size)
     out = np.empty((3, height, width), np.uint8)
     render(picture, Crop((0, 0, *picture.size)), out, interpolation, oversampling=2)
@@ -95,7 +99,10 @@ def render_stored(
 
 
 def resize(pixels: np.ndarray, box: Box, out: np.ndarray, flip: bool, interpolation: str) -> None:
-    """Antialiased, from a box of H x W x 3 `pixels` into 3 x h x w `out`. Releases the GIL."""
+    """Resizes a box of H x W x 3 `pixels` into 3 x h x w `out`, with antialiasing.
+
+    It releases the GIL.
+    """
     vectorised = interpolation in ("bilinear", "bicubic")
     if vectorised and kernel:
         kernel.resize(pixels, box, out, flip, interpolation == "bicubic")

@@ -1,10 +1,11 @@
-"""What happens between steps. `do_train` lists the hooks in the order they need."""
+"""Hooks that run between training steps. `do_train` registers them in the required order."""
 
 from classifiers.engine.hooks.advice import Advice
-from classifiers.engine.hooks.evaluation import Evaluation, Report
-from classifiers.engine.hooks.known import StoreKnownImages, plain_copy
+from classifiers.engine.hooks.evaluation import Evaluation, FinalEvaluation, Report
+from classifiers.engine.hooks.ood_features import StoreOODFeatures, plain_copy
 from classifiers.engine.hooks.saving import Begin, Checkpoints, StopOnSignal
 from classifiers.engine.hooks.tracking import Tracking, build_trackers
+from classifiers.engine.hooks.waiting import WaitForRanks
 from classifiers.engine.hooks.weights import Averaging, LearningRate
 from classifiers.engine.hooks.writing import Logging
 
@@ -14,12 +15,14 @@ __all__ = [
     "Begin",
     "Checkpoints",
     "Evaluation",
+    "FinalEvaluation",
     "LearningRate",
     "Logging",
     "Report",
     "StopOnSignal",
-    "StoreKnownImages",
+    "StoreOODFeatures",
     "Tracking",
+    "WaitForRanks",
     "build_trackers",
     "plain_copy",
 ]

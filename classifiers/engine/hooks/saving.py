@@ -8,19 +8,19 @@ from typing import Any
 from detectron2.utils import comm
 
 from classifiers.checkpoint import CheckpointStore
-from classifiers.device.distributed import gather_all, on_main, start_maximum
+from classifiers.device.distributed import gather_all, on_main, start_maximum, wait_for_all
 from classifiers.engine.folder import RunFolder
-from classifiers.engine.length import Length
-from classifiers.engine.signals import StopRequest
+from classifiers.engine.launch.signals import StopRequest
+from classifiers.engine.setup.length import Length
 from classifiers.engine.trainer import Hook
-from classifiers.errors import Stopped
 from classifiers.solver import MovingAverage
+from classifiers.utils.errors import Stopped
 
 logger = logging.getLogger(__name__)
 
 
 class Begin(Hook):
-    """Clears the folder for a new run, but only once that has shown that it can take a step."""
+    """Clears the folder for a new run, but only after the run's first step has succeeded."""
 
     def __init__(self, folder: RunFolder, config: str) -> None:
         self.folder, self.config = folder, config
@@ -33,7 +33,11 @@ class Begin(Hook):
 
 
 class Checkpoints(Hook):
-    """Saves each period and at the end. `facts` is the card and the run's record, as stored."""
+    """Saves a checkpoint each period and at the end.
+
+    Attributes:
+        facts: the model card and the run's record, which every checkpoint holds.
+    """
 
     def __init__(
         self,
@@ -56,12 +60,12 @@ class Checkpoints(Hook):
         }
 
     def content(self, status: str) -> dict[str, Any]:
-        """`status` is as in `Progress`."""
+        """Everything that a checkpoint holds. `Progress` describes the values of `status`."""
         progress = {"trainer": self.trainer.state_dict(), "status": status}
         return self.facts | self.weights() | progress
 
     def save(self, status: str = "running") -> Path | None:
-        """`check_losses` must have run since the last step."""
+        """Saves this step's checkpoint once. `check_losses` must have run since the step."""
         if not comm.is_main_process():
             return None
         if not self._saved or self._saved[0] != self.trainer.iter:
@@ -75,13 +79,17 @@ class Checkpoints(Hook):
             self.trainer.check_losses()
         if is_due:
             self.save("finished" if is_last else "running")
+            wait_for_all()
         if is_last and comm.is_main_process():
             path = self.store.save(self.content("finished"), final=True)
             logger.info(f"Finished. The final weights are in {path}")
 
 
 class StopOnSignal(Hook):
-    """The ranks vote at each step and read the result at the next, so that none has to wait."""
+    """Saves and stops once any rank has received a signal.
+
+    The ranks vote at each step and read the result at the next one, so that none has to wait.
+    """
 
     def __init__(self, request: StopRequest, checkpoints: Checkpoints) -> None:
         self.request, self.checkpoints = request, checkpoints
@@ -98,5 +106,6 @@ class StopOnSignal(Hook):
 
 
 def save_and_stop(stop: Stopped, checkpoints: Checkpoints, status: str) -> Stopped:
+    """Saves a checkpoint and records its path in `stop`, for the caller to raise."""
     stop.saved = gather_all(str(checkpoints.save(status)))[0]  # no rank leaves before it is saved
     return stop

@@ -2,7 +2,6 @@
 
 import contextlib
 import importlib.util
-import json
 import math
 import time
 import uuid
@@ -11,24 +10,26 @@ from pathlib import Path
 from typing import IO, Any, Literal
 
 from detectron2.utils import comm
-from omegaconf import DictConfig, ListConfig, OmegaConf
+from omegaconf import DictConfig
 
-from classifiers.config import build, dump_config, flatten
-from classifiers.config.save import is_tracker_key
-from classifiers.credentials import hide_credentials
+from classifiers.config import build
 from classifiers.device.distributed import on_main
+from classifiers.engine.tester import is_of_eval_only
 from classifiers.engine.trackers import TRACKERS, Tracker
+from classifiers.engine.trackers.outgoing import settings_of, without_images, without_link_paths
 from classifiers.engine.trackers.process import TrackerProcess
 from classifiers.engine.trackers.tracker import Row, Status, TrackedRun
 from classifiers.engine.trainer import Hook
-from classifiers.errors import UserError, install_hint, require, suggestion
-from classifiers.files import explain_write_errors, write_text
+from classifiers.utils.credentials import hide_credentials
+from classifiers.utils.errors import UserError, install_hint, require, suggestion
+from classifiers.utils.files import explain_write_errors, write_text
+from classifiers.utils.validation import parse_json
 
 _KEY_FILE = ".tracked_run"
 
 
 def build_trackers(config: Any) -> list[Tracker]:
-    """From `train.trackers`. All ranks must call it, and only rank 0 needs the packages."""
+    """Builds `train.trackers`. All ranks must call it, and only rank 0 needs the packages."""
     items = [config] if isinstance(config, str) else list(config or ())
     trackers = []
     for item in items:
@@ -39,6 +40,10 @@ def build_trackers(config: Any) -> list[Tracker]:
             f"{hide_credentials(str(item))!r:.80}.{suggestion(str(item).lower(), TRACKERS)}",
         )
         require(0 < tracker.timeout < 1e9, "A tracker's timeout must be positive and finite.")
+        require(
+            isinstance(tracker.send_images, bool),
+            f"A tracker's send_images is true or false, not {tracker.send_images!r}.",
+        )
         trackers.append(tracker)
     names = [tracker.package for tracker in trackers]
     require(len(set(names)) == len(names), "train.trackers has the same tracker twice.")
@@ -49,31 +54,18 @@ def build_trackers(config: Any) -> list[Tracker]:
 
 def _check_installed(trackers: list[Tracker]) -> None:
     for tracker in trackers:
-        found = importlib.util.find_spec(tracker.package)
-        if not (found and found.origin):  # a mere folder of that name has no origin
+        spec = importlib.util.find_spec(tracker.package)
+        if not (spec and spec.origin):  # a mere folder of that name has no origin
             hint = install_hint(tracker.package, tracker.requirements)
             raise UserError(
                 f"train.trackers needs {tracker.package}, which is not installed: {hint}."
             )
 
 
-def settings_of(cfg: DictConfig) -> dict[str, Any]:
-    """A resolved config's values by dotted key. Environment variables stay unread."""
-    settings = {k: v for k, v in flatten(dump_config(cfg)).items() if not is_tracker_key(k)}
-    for key, value in settings.items():
-        if isinstance(value, str) and "${" in value and "oc.env" not in value:
-            found = OmegaConf.select(cfg, key, throw_on_resolution_failure=False)
-            found = list(found) if isinstance(found, ListConfig) else found
-            with contextlib.suppress(TypeError):  # an object, or a group of keys
-                value = json.loads(json.dumps(found))
-        settings[key] = hide_credentials(value) if isinstance(value, str) else value
-    return settings
-
-
 class Tracking(Hook):
-    """Follows `Begin`, so that a run which cannot take a step leaves the tracked one alone.
+    """Sends the run to the trackers. It comes after `Begin`, so a failed first step sends nothing.
 
-    It is needed even with no trackers, to make a new run forget the old one's key.
+    It is needed even without trackers, since a new run must delete the previous run's key.
     """
 
     def __init__(
@@ -125,26 +117,28 @@ class Tracking(Hook):
             self._metrics = self._metrics or (self.folder / "metrics.json").open("rb")
             for line in self._metrics.readlines():
                 with contextlib.suppress(ValueError):  # cut off by a full disk
-                    rows.append(json.loads(line))
+                    rows.append(parse_json(dict[str, float], line))
         if rows:
             self._call("write", rows)
 
     def _send_results(self) -> None:
-        results, report = {}, self.folder / "report.html"
+        results, report = {}, None
         with contextlib.suppress(OSError, ValueError):
-            results = json.loads((self.folder / "eval.json").read_bytes())
-        if self.kind == "train" and "weights" in results:  # of `--eval-only`, since the run ended
+            report = without_link_paths((self.folder / "report.html").read_text(encoding="utf-8"))
+        with contextlib.suppress(OSError, ValueError):
+            results = parse_json(dict[str, object], (self.folder / "eval.json").read_bytes())
+        if self.kind == "train" and is_of_eval_only(results):  # written since the run ended
             return
-        scores: Row = {
-            f"final/{name}": value
-            for name, value in results.items()
-            if type(value) in (int, float) and math.isfinite(value) and name != "iteration"
-        }
-        self._call("write_results", scores, report if report.is_file() else None)
+        scores = _scores_in(results, "final")
+        if isinstance(test := results.get("test"), dict):
+            scores |= _scores_in(test, "test")
+        for tracker, process in zip(self.trackers, self._processes or ()):
+            page = without_images(report) if report and not tracker.send_images else report
+            process.call("write_results", scores, page)
 
     @contextlib.contextmanager
     def running(self, stop_signal: Callable[[], int]) -> Iterator[None]:
-        """Ends the tracked runs as its block ends. A signal cuts the wait for them short."""
+        """Closes the tracked runs when the block ends. A signal shortens the wait for uploads."""
         status: Status = "stopped"
         try:
             yield
@@ -163,3 +157,16 @@ class Tracking(Hook):
             since, before = time.monotonic(), stop_signal()
             for process in self._processes or ():
                 process.wait(since, lambda: stop_signal() != before)
+
+
+def _scores_in(results: dict[str, Any], prefix: str) -> Row:
+    """Returns the finite numbers in a part of eval.json, with those of each of several outputs."""
+    scores: Row = {
+        f"{prefix}/{name}": value
+        for name, value in results.items()
+        if type(value) in (int, float) and math.isfinite(value) and name != "iteration"
+    }
+    if isinstance(outputs := results.get("outputs"), dict):
+        for name, output in outputs.items():
+            scores |= _scores_in(output, f"{prefix}/outputs/{name}") if type(output) is dict else {}
+    return scores

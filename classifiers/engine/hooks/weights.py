@@ -1,4 +1,4 @@
-"""Hooks that steer and follow the weights."""
+"""Hooks that set the learning rate and update the moving average of the weights."""
 
 from collections.abc import Callable
 
@@ -7,10 +7,12 @@ from classifiers.solver import MovingAverage
 
 
 class LearningRate(Hook):
-    """Keeps no state, unlike detectron2's, so a resumed run follows today's config.
+    """Sets the learning rate before each step.
+
+    Unlike detectron2's hook it keeps no state, so a resumed run follows the current config.
 
     Args:
-        keep_start: the first step has a rate of 0.
+        keep_start: give the first step a rate of 0, so that the initial weights are evaluated.
     """
 
     def __init__(
@@ -33,6 +35,8 @@ class LearningRate(Hook):
 
 
 class Averaging(Hook):
+    """Updates the exponential moving average (EMA) of the weights every `period` steps."""
+
     def __init__(self, average: MovingAverage, period: int) -> None:
         self.average, self.period = average, period
 

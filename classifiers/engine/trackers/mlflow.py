@@ -1,9 +1,8 @@
-"""The writer for MLflow."""
+"""Sends a run to MLflow."""
 
 import os
 import re
 import time
-from pathlib import Path
 
 from classifiers.engine.trackers.tracker import TIMEOUT, Row, Status, TrackedRun, Tracker
 
@@ -17,6 +16,7 @@ class MLflow(Tracker):
         uri: by default MLFLOW_TRACKING_URI, or else `mlflow.db` in the current folder.
         experiment: by default that of MLFLOW_EXPERIMENT_NAME or _ID, or else `classifiers`.
         name: by default the output folder's.
+        send_images: upload the report with its images and their file names.
     """
 
     package, requirements = "mlflow", "mlflow-skinny sqlalchemy alembic"
@@ -28,11 +28,14 @@ class MLflow(Tracker):
         name: str | None = None,
         tags: dict[str, str] | None = None,
         timeout: float = TIMEOUT,
+        send_images: bool = False,
     ) -> None:
         self.uri, self.experiment, self.name, self.timeout = uri, experiment, name, timeout
         self.tags = {str(key): str(value) for key, value in (tags or {}).items()}
+        self.send_images = send_images
 
     def open(self, run: TrackedRun) -> str:
+        os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
         from mlflow import MlflowClient
         from mlflow.entities import Param, RunTag
 
@@ -40,12 +43,16 @@ class MLflow(Tracker):
         experiment = self._experiment_id()
         tags = self.tags | {_KEY_TAG: run.key, "job_type": run.kind}
         tags |= {"group": run.group} if run.group else {}
-        found = client.search_runs([experiment], f"tags.{_KEY_TAG} = '{run.key}'")
+        existing = client.search_runs([experiment], f"tags.{_KEY_TAG} = '{run.key}'")
         tracked = (
-            found[0] if found else client.create_run(experiment, None, tags, run.name(self.name))
+            existing[0]
+            if existing
+            else client.create_run(experiment, None, tags, run.name(self.name))
         )
         self._id, self._step = tracked.info.run_id, 0
-        client.update_run(self._id, "RUNNING")
+        if existing:
+            client.update_run(self._id, "RUNNING")
+        self.has_run = True
         self._sent = {
             (name, point.step)
             for name in tracked.data.metrics
@@ -71,13 +78,15 @@ class MLflow(Tracker):
         if not name and (number := os.environ.get("MLFLOW_EXPERIMENT_ID")):
             return number
         name = name or "classifiers"
-        if found := self._client.get_experiment_by_name(name):
-            return found.experiment_id
+        if existing := self._client.get_experiment_by_name(name):
+            return existing.experiment_id
         try:
             return self._client.create_experiment(name)
         except MlflowException:
-            if found := self._client.get_experiment_by_name(name):  # another job has just made it
-                return found.experiment_id
+            if existing := self._client.get_experiment_by_name(
+                name
+            ):  # another job has just made it
+                return existing.experiment_id
             raise
 
     def write(self, rows: list[Row]) -> None:
@@ -91,13 +100,17 @@ class MLflow(Tracker):
                     points.append(Metric(_legal(name), value, now, self._step))
         self._client.log_batch(self._id, points)
 
-    def write_results(self, scores: Row, report: Path | None) -> None:
+    def write_results(self, scores: Row, report: str | None) -> None:
         self.write([scores | {"iteration": self._step}])
         if report:
-            self._client.log_artifact(self._id, str(report))
+            self._client.log_text(self._id, report, "report.html")
 
     def close(self, status: Status) -> None:
         self._client.set_terminated(self._id, _STATUSES[status])
+
+    def mark_ended(self, status: Status) -> None:
+        """MLflow still takes metrics and files for a run that has ended."""
+        self.close(status)
 
 
 def _legal(name: str) -> str:

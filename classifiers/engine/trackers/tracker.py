@@ -1,4 +1,4 @@
-"""What a tracker is told, and what it must do."""
+"""The interface that an experiment tracker implements."""
 
 import abc
 from dataclasses import dataclass
@@ -30,11 +30,17 @@ class TrackedRun:
 
 
 class Tracker(abc.ABC):
-    """Made in the job's process and pickled. Its methods are called in its own, in this order."""
+    """An experiment tracker.
+
+    It is created in the job's process and pickled to a process of its own, where its methods
+    are called in the order below.
+    """
 
     package: str  # the client's module, our extra, and the name in `train.trackers`
     requirements: str
     timeout: float  # the seconds that a job waits for it at the end
+    send_images = False  # whether the report goes with its images and their names
+    has_run = False  # `open` sets it as soon as there is a tracked run that `close` must end
 
     @abc.abstractmethod
     def open(self, run: TrackedRun) -> str:
@@ -42,10 +48,16 @@ class Tracker(abc.ABC):
 
     @abc.abstractmethod
     def write(self, rows: list[Row]) -> None:
-        """Every job gives all rows from the first, so those that were sent must be left out."""
+        """Sends rows of metrics. A resumed job gives all rows again, so skip those already sent."""
 
     @abc.abstractmethod
-    def write_results(self, scores: Row, report: Path | None) -> None: ...
+    def write_results(self, scores: Row, report: str | None) -> None:
+        """`report` is the HTML of the page, with only what may be sent."""
 
     @abc.abstractmethod
-    def close(self, status: Status) -> None: ...
+    def close(self, status: Status) -> None:
+        """Ends the tracked run. It is called even if an earlier call has failed."""
+
+    def mark_ended(self, status: Status) -> None:  # noqa: B027 (it is optional)
+        """Called from another thread if the job has ended and an earlier call is still busy, since
+        the process may be ended before it gets to `close`."""

@@ -1,6 +1,6 @@
-"""Hugging Face's networks: `hf/facebook/dinov2-small`, or `hf/FOLDER`.
+"""The provider of Hugging Face networks, named like `hf/facebook/dinov2-small` or `hf/FOLDER`.
 
-transformers is imported on use, which takes seconds.
+transformers is imported only when needed, because importing it takes seconds.
 """
 
 import dataclasses
@@ -16,18 +16,22 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from classifiers.checkpoint import Preprocessing
-from classifiers.errors import UserError, require, some_of, suggestion
 from classifiers.modeling.providers import hub
-from classifiers.modeling.providers.generic import Provider, weight_layers
-from classifiers.sizes import GivenSize, as_size
+from classifiers.modeling.providers.generic import Processor, Provider, check_no_tag, weight_layers
+from classifiers.modeling.providers.huggingface_config import (
+    build_config,
+    read_architecture,
+    stated_labels,
+)
+from classifiers.modeling.providers.processor import processor_preprocessing, real_processor
+from classifiers.utils.errors import UserError, require, some_of
+from classifiers.utils.sizes import GivenSize, as_size
 
 logger = logging.getLogger(__name__)
-# These take or give something else, need a kernel from the hub, or build any other model.
-_UNSUITED = ("imagegpt", "perceiver", "pp_lcnet", "siglip2", "dinat", "shieldgemma2")
 _HEAD = re.compile(r"(\w*classifier\w*|(dist_)?head|fc)\.")
 _BLOCKS = "(layers?|blocks?|stages?|network)"
 _BLOCK = re.compile(rf".*?\.{_BLOCKS}\.\d+(\.{_BLOCKS})?(\.\d+)?\.")
-# The layers that a family has and does not classify with.
+# For each model type, the layers that play no part in classification.
 _UNUSED = {
     "clip": "vision_model.post_layernorm",
     "metaclip_2": "vision_model.post_layernorm",
@@ -36,34 +40,19 @@ _UNUSED = {
 
 
 class HuggingFaceProvider(Provider):
+    needs_architecture = True
+    has_processors = True
+
     def has_name(self, name: str) -> bool:
         return name.startswith(hub.PREFIX)
 
     def has_made(self, network: nn.Module) -> bool:
-        kind = type(network)
-        is_theirs = kind.__module__.startswith("transformers.models.")
-        return is_theirs and "ForImageClassification" in kind.__name__
+        network_class = type(network)
+        is_from_transformers = network_class.__module__.startswith("transformers.models.")
+        return is_from_transformers and "ForImageClassification" in network_class.__name__
 
     def architecture(self, name: str) -> dict[str, Any]:
-        with hub.quiet_transformers() as transformers:
-            stated = hub.read_json(hub.config_file(name))
-            kind = _config_class(transformers, name, stated)
-            try:  # with its defaults, which another version of transformers may change
-                settings = kind(**_declared(kind, stated)).to_dict()
-            except Exception as error:  # the hub's client checks the types, with errors of its own
-                raise UserError(f"The config.json of {name} is not valid: {error}") from error
-        labels = stated.get("id2label") or ()
-        has_head = any("ForImageClassification" in a for a in stated.get("architectures") or ())
-        settings = {
-            "model_type": kind.model_type,
-            "architectures": stated.get("architectures") or [],
-            "num_labels": len(labels) or stated.get("num_labels") or (2 if has_head else 1000),
-            **_declared(kind, settings),
-        }
-        require("${" not in str(settings), f"The config.json of {name} must not contain ${{.")
-        if kind.model_type.startswith("mobilevit"):
-            settings["bgr"] = bool(hub.processor_settings(name).get("do_flip_channel_order"))
-        return settings
+        return read_architecture(name)
 
     def build(
         self,
@@ -73,48 +62,47 @@ class HuggingFaceProvider(Provider):
         zero_init_residual: bool,
         arguments: dict[str, Any],
     ) -> nn.Module:
-        if isinstance(pretrained, str):
-            logger.warning(f"{name} names its own weights, so {pretrained} counts as true.")
+        check_no_tag(name, pretrained)
         settings = arguments.pop("architecture", None) or self.architecture(name)
         with hub.quiet_transformers() as transformers:
-            config = _config(transformers, name, settings, arguments)
-            auto = transformers.AutoModelForImageClassification
+            config = build_config(transformers, name, settings, arguments)
             if pretrained:
-                network = _load(auto, name, config)
+                network = _load(_model_class(transformers, config), name, config)
             else:
+                auto = transformers.AutoModelForImageClassification
                 network = auto.from_config(config, dtype=torch.float32, trust_remote_code=False)
         _adapt(network, settings)
         return network.train()
 
     def preprocessing(self, name: str, pretrained: bool | str) -> Preprocessing:
         side = self.architecture(name).get("image_size")
-        settings = hub.processor_settings(name)
-        if pretrained and not settings:
-            logger.warning(
-                f"{name} has no preprocessor_config.json. Set model.mean, model.std and "
-                "dataloader.image_size, unless the defaults are what it was trained with."
-            )
-        known = hub.as_preprocessing(settings) if settings else Preprocessing()
-        size = known.image_size or (as_size(side) if side else None)
-        return dataclasses.replace(known if pretrained else Preprocessing(), image_size=size)
+        published = processor_preprocessing(name)
+        size = published.image_size or (as_size(side) if side else None)
+        return dataclasses.replace(published if pretrained else Preprocessing(), image_size=size)
+
+    def processor(self, name: str) -> Processor | None:
+        return real_processor(name, network_flips=bool(self.architecture(name).get("bgr")))
 
     def imagenet_subset(self, name: str) -> str | None:
         from timm.data import ImageNetInfo
 
-        labels = hub.read_json(hub.config_file(name)).get("id2label") or {}
-        ours = ImageNetInfo().label_descriptions(detailed=False)
-        same = sum(
-            labels.get(str(n), "").split(",")[0].lower() == text.split(",")[0].lower()
-            for n, text in enumerate(ours)
+        labels = stated_labels(name, hub.read_json(hub.config_file(name)))
+        imagenet_labels = ImageNetInfo().label_descriptions(detailed=False)
+        num_matching = sum(
+            str(labels.get(str(n))).split(",")[0].lower() == text.split(",")[0].lower()
+            for n, text in enumerate(imagenet_labels)
         )
-        return "imagenet-1k" if len(labels) == len(ours) and same > 900 else None
+        return "imagenet-1k" if len(labels) == len(imagenet_labels) and num_matching > 900 else None
 
     def head(self, network: nn.Module, image_size: GivenSize | None = None) -> list[str]:
         layers = list(weight_layers(network))
         return [name for name in layers if _HEAD.match(f"{name}.")] or layers[-1:]
 
     def layer_groups(self, network: nn.Module) -> dict[str, int]:
-        """The embeddings, each block (the last one with the final norm), and the head."""
+        """Makes a group of the embeddings, of each block and of the head.
+
+        The final normalisation layer belongs to the last block.
+        """
         blocks: dict[str, int] = {}
         depths = {}
         for name, _ in network.named_parameters():
@@ -130,15 +118,22 @@ class HuggingFaceProvider(Provider):
         if network.supports_gradient_checkpointing:
             network.activation_checkpointing_enable({"use_reentrant": False})
             return True
-        found = {m[0] for name, _ in network.named_parameters() if (m := _BLOCK.match(name))}
-        inner = [name for name in found if sum(other.startswith(name) for other in found) == 1]
-        for block in (network.get_submodule(name[:-1]) for name in inner):
+        block_names = {m[0] for name, _ in network.named_parameters() if (m := _BLOCK.match(name))}
+        innermost = [
+            name
+            for name in block_names
+            if sum(other.startswith(name) for other in block_names) == 1
+        ]
+        for block in (network.get_submodule(name[:-1]) for name in innermost):
             block.forward = functools.partial(checkpoint, block.forward, use_reentrant=False)
-        return bool(inner)
+        return bool(innermost)
 
 
 def _adapt(network: Any, settings: Mapping[str, Any]) -> None:
-    """Lets it take RGB images of any size. DDP needs a gradient for each parameter that trains."""
+    """Makes the network accept RGB images of any size, and removes or freezes unused parameters.
+
+    DDP requires a gradient for every trainable parameter.
+    """
     for module in network.modules():
         if getattr(module, "mask_token", None) is not None:
             module.mask_token = None
@@ -161,84 +156,54 @@ def _take_any_size(_: nn.Module, args: Any, kwargs: dict[str, Any]) -> tuple[Any
     return args, kwargs | {"interpolate_pos_encoding": True}
 
 
-def _config_class(transformers: Any, name: str, settings: Mapping[str, Any]) -> Any:
-    from transformers.models.auto.modeling_auto import (
-        MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING_NAMES as known,
-    )
+def _model_class(transformers: Any, config: Any) -> Any:
+    """Returns the class that `AutoModelForImageClassification` would choose.
 
-    family = settings.get("model_type")
-    require(
-        family != "timm_wrapper" and "pretrained_cfg" not in settings,
-        f"{name} is one of timm's networks, whose names are like timm/resnet18.a1_in1k.",
-    )
-    require(
-        isinstance(family, str) and family in known and family not in _UNSUITED,
-        f"{name} is a model of the type {family!r}, which cannot be used to classify images here. "
-        "Choose one such as hf/facebook/dinov2-small. A model's own code is never run.",
-    )
-    return transformers.CONFIG_MAPPING[family]
+    DeiT and LeViT each have two classes, and the config's `architectures` decides between them.
+    """
+    choices = transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING[type(config)]
+    if not isinstance(choices, list | tuple):
+        return choices
+    by_name = {choice.__name__: choice for choice in choices}
+    return next((by_name[name] for name in config.architectures if name in by_name), choices[0])
 
 
-def _fields(kind: Any) -> set[str]:
-    """The family's own settings. Those that all models share can name code, kernels and files."""
-    from transformers import PreTrainedConfig
+def _load(model_class: Any, name: str, config: Any) -> Any:
+    """Builds the network with its pretrained weights.
 
-    own, shared = ({f.name for f in dataclasses.fields(c)} for c in (kind, PreTrainedConfig))
-    return {key for key in own - shared - {"num_labels"} if not key.startswith("_")}
+    transformers receives the tensors rather than the folder. Given the folder, it would also read
+    other files, such as an adapter's settings, which can name a module to import.
+    """
+    from transformers.modeling_utils import load_state_dict
 
-
-def _declared(kind: Any, settings: Mapping[str, Any]) -> dict[str, Any]:
-    kept = {key: value for key, value in settings.items() if key in _fields(kind)}
-    for key, part in kind.sub_configs.items():
-        if isinstance(kept.get(key), Mapping):
-            kept[key] = _declared(part, kept[key])
-    return kept
-
-
-def _config(transformers: Any, name: str, settings: Any, options: dict[str, Any]) -> Any:
-    kind = _config_class(transformers, name, settings)
-    classes = options.pop("num_classes", None) or settings.get("num_labels")
-    values = _declared(kind, settings)
-    for key, value in options.items():
-        require(
-            key in _fields(kind), f"{name} has no option {key}.{suggestion(key, _fields(kind))}"
-        )
-        values[key] = {**(values.get(key) or {}), **value} if key in kind.sub_configs else value
+    files = hub.weight_files(name)
     try:
-        return kind(
-            **_declared(kind, values),
-            num_labels=classes,
-            architectures=settings.get("architectures"),
-        )
-    except Exception as error:
-        raise UserError(f"{name} does not take these settings: {error}") from error
-
-
-def _load(auto: Any, name: str, config: Any) -> Any:
-    folder = hub.weights_folder(name)
-    try:
-        network, report = auto.from_pretrained(
-            folder,
+        weights = {}
+        for file in files:
+            weights.update(load_state_dict(file, weights_only=True))
+        network, report = model_class.from_pretrained(
+            None,
+            state_dict=weights,
             config=config,
             dtype=torch.float32,
             ignore_mismatched_sizes=True,
             output_loading_info=True,
             local_files_only=True,
-            trust_remote_code=False,
             use_kernels=False,
-            weights_only=True,
         )
-    except Exception as error:  # safetensors, pickle and torch each have their own
+    except Exception as error:  # safetensors, pickle and torch raise different errors
         reason = str(error).strip().partition("\n")[0]
-        raise UserError(f"Could not read the weights of {name} in {folder}: {reason}") from error
-    fresh = sorted({*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])})
-    lost = [k for k in fresh if not _HEAD.match(k) and "num_batches_" not in k]
+        raise UserError(
+            f"Could not read the weights of {name} in {files[0].parent}: {reason}"
+        ) from error
+    not_loaded = sorted({*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])})
+    missing_backbone = [k for k in not_loaded if not _HEAD.match(k) and "num_batches_" not in k]
     require(
-        not lost,
+        not missing_backbone,
         f"The weights of {name} do not fit the model (missing or of another shape: "
-        f"{some_of(lost, 3)}). Check model.model.options.",
+        f"{some_of(missing_backbone, 3)}). Check model.model.options.",
     )
-    is_new = any(_HEAD.match(key) for key in fresh)
-    note = f", with a new head for {config.num_labels} classes" if is_new else ""
+    has_new_head = any(_HEAD.match(key) for key in not_loaded)
+    note = f", with a new head of size {config.num_labels}" if has_new_head else ""
     logger.info(f"Loaded the pretrained weights {name}{note}")
     return network

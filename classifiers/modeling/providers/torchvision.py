@@ -1,4 +1,7 @@
-"""torchvision's networks: `resnet50`. torchvision is imported on use, which takes seconds."""
+"""The provider of torchvision networks, named like `resnet50`.
+
+torchvision is imported only when needed, because importing it takes seconds.
+"""
 
 import functools
 import inspect
@@ -9,14 +12,16 @@ from torch.utils.checkpoint import checkpoint
 
 from classifiers.checkpoint import Preprocessing
 from classifiers.checkpoint.contents import Weights
-from classifiers.errors import require, suggestion
+from classifiers.modeling.blur_pool import add_blur_pool
+from classifiers.modeling.providers.builtin import NETWORKS
 from classifiers.modeling.providers.generic import Provider, declared_head, download_failed
-from classifiers.modeling.providers.own import NETWORKS
-from classifiers.sizes import GivenSize
+from classifiers.utils.errors import require, suggestion
+from classifiers.utils.sizes import GivenSize
 
-# Their weights take inputs from -1 to 1, which torchvision converts to inside them.
+# These networks' weights expect inputs from -1 to 1. torchvision converts to that range inside the
+# network.
 _INCEPTIONS = ("googlenet", "inception_v3")
-# These leave their input as it is, so they can run again from it.
+# These blocks do not modify their input, so gradient checkpointing can run them again.
 _BLOCKS = (
     *("BasicBlock", "Bottleneck", "ResBottleneckBlock", "CNBlock", "MBConv", "FusedMBConv"),
     *("InvertedResidual", "EncoderBlock", "SwinTransformerBlock", "SwinTransformerBlockV2"),
@@ -40,7 +45,7 @@ class TorchvisionProvider(Provider):
     ) -> nn.Module:
         from torchvision.models import get_model_builder
 
-        _published(name, pretrained)
+        _published_weights(name, pretrained)
         builder = get_model_builder(name)
         family = inspect.unwrap(builder).__module__.rpartition(".")[2]
         if family == "resnet":
@@ -54,19 +59,27 @@ class TorchvisionProvider(Provider):
             arguments["image_size"] = image_size
         elif name in _INCEPTIONS:
             arguments = {"aux_logits": False, **arguments, "init_weights": True}
-        return builder(**arguments)
+        if not arguments.pop("blur_pool", False):
+            return builder(**arguments)
+        require(
+            not pretrained,
+            f"torchvision's weights for {name} were trained without BlurPool. Set "
+            "model.model.options.blur_pool=false, or model.model.pretrained=false.",
+        )
+        return add_blur_pool(builder(**arguments))
 
     def download(self, name: str, pretrained: bool | str) -> tuple[str, Weights] | None:
-        if not (weights := _published(name, pretrained)):
+        if not (weights := _published_weights(name, pretrained)):
             return None
         try:
             state = weights.get_state_dict(progress=True, check_hash=True, weights_only=True)
         except (OSError, RuntimeError, EOFError) as error:
-            raise download_failed(f"{weights} ({weights.url})", error) from error
+            reason = str(error).strip().partition("\n")[0] or type(error).__name__
+            raise download_failed(f"{weights} ({weights.url})", reason) from error
         return f"the pretrained weights {weights}", state
 
     def preprocessing(self, name: str, pretrained: bool | str) -> Preprocessing:
-        if not (weights := _published(name, pretrained)):
+        if not (weights := _published_weights(name, pretrained)):
             return Preprocessing()
         preset = weights.transforms()
         mean, std = ([0.5] * 3, [0.5] * 3) if name in _INCEPTIONS else (preset.mean, preset.std)
@@ -102,19 +115,19 @@ class TorchvisionProvider(Provider):
         return interpolate_embeddings(network.image_size, network.patch_size, dict(weights))
 
 
-def _published(name: str, pretrained: bool | str) -> Any:
-    """The member of torchvision's enumeration of weights, or None."""
+def _published_weights(name: str, pretrained: bool | str) -> Any:
+    """Validates the name, and returns torchvision's weights enum, or None if not pretrained."""
     import torchvision
 
-    known = torchvision.models.list_models(torchvision.models)
+    available = torchvision.models.list_models(torchvision.models)
     require(
         "/" not in name,
         f"Unknown network {name!r}. For a model on the Hugging Face hub or in a folder, write "
         f"hf/{name}. The names of timm's networks start with timm/.",
     )
     require(
-        name in known,
-        f"Unknown network {name!r}.{suggestion(name, [*known, *NETWORKS])} "
+        name in available,
+        f"Unknown network {name!r}.{suggestion(name, [*available, *NETWORKS])} "
         "The names of timm's networks start with timm/.",
     )
     if not pretrained:

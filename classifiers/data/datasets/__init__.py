@@ -1,0 +1,1 @@
+"""`ImageDataset`, with its splits, groups, corrections and content digests."""

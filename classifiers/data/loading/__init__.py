@@ -1,0 +1,1 @@
+"""Turns a dataset into batches: the sampler, the loaders, and their threads and processes."""

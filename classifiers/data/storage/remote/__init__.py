@@ -1,0 +1,1 @@
+"""Reads datasets from object stores and web servers, and caches local copies of them."""

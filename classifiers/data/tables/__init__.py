@@ -1,0 +1,1 @@
+"""Reading tables of labels, from text files and from Parquet."""

@@ -1,0 +1,1 @@
+"""Crops, resizes and augments single images."""

@@ -1,0 +1,1 @@
+"""Cross-validation: one ordinary run for each fold, and their pooled results."""

@@ -1,0 +1,1 @@
+"""Deciding everything that a config leaves open, before the first training step."""

@@ -1,0 +1,1 @@
+"""The HTML pages: a run's report, the preview of its images, and their charts and templates."""

@@ -1,0 +1,1 @@
+"""General helpers for files, logging, errors and validation."""
