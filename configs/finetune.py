@@ -21,6 +21,8 @@ model.freeze_batch_norm = True  # small batches give noisy statistics
 dataloader.squash = "${oc.select:suggested.squash,null}"
 dataloader.train.dataset.transform.scale = "${oc.select:suggested.scale,[0.35,1.0]}"
 dataloader.train.dataset.transform.flip = "${oc.select:suggested.flip,0.5}"
+# Training starts on smaller images, which is faster, if a test shows that they keep the labels.
+dataloader.train.dataset.transform.start_size = "${oc.select:suggested.start_size,null}"
 dataloader.train.total_batch_size = None  # from 16 to 128, by the size of the dataset
 
 optimizer.lr = "${oc.select:suggested.lr,0.01}"  # the head's learning rate

@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from classifiers.benchmark import loaders
+from classifiers.benchmark import loaders, optional_loaders
 from classifiers.benchmark.gil import gil_share
 from classifiers.benchmark.loaders import Workload
 from classifiers.benchmark.timing import Contender, Speed, race
@@ -20,6 +20,7 @@ from classifiers.device import Device, select_device
 from classifiers.device.host import usable_cores
 from classifiers.modeling.config import inherited_preprocessing
 from classifiers.utils.errors import install_hint, require
+from classifiers.utils.sizes import shape_of
 
 logger = logging.getLogger(__name__)
 _EVALUATION = ("native evaluation", "torchvision evaluation")
@@ -161,14 +162,19 @@ def _other_contenders(workload: Workload, args: argparse.Namespace) -> dict[str,
         )
         logger.warning(f"accimage {reason}, so it is left out.")
     if workload.transform.policy:
-        # DALI's policies differ from ours, and evaluation does not augment.
+        # The remaining libraries' policies differ from ours, and evaluation does not augment.
         return peers
     if not loaders.is_installed("nvidia.dali"):
         logger.info(
             f"DALI is not installed. To compare: {install_hint('dali', 'nvidia-dali-cuda120')}."
         )
     elif has_loose_files:
-        peers["dali"] = loaders.dali(workload)
+        peers["dali"] = optional_loaders.dali(workload)
+    if loaders.is_installed("spdl") and has_loose_files:
+        peers["spdl"] = optional_loaders.spdl(workload)
+    height, width = shape_of(workload.transform.size)
+    if loaders.is_installed("ffcv") and height == width:
+        peers["ffcv pack"] = optional_loaders.ffcv(workload)
     if not args.config_file:
         peers["native evaluation"] = loaders.native_evaluation(workload)
         peers["torchvision evaluation"] = loaders.torchvision_evaluation(workload)

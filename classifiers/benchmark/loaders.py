@@ -8,7 +8,7 @@ device.
 import contextlib
 import importlib.util
 import io
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from typing import Any
 
@@ -249,46 +249,3 @@ def is_installed(module: str) -> bool:
         return importlib.util.find_spec(module) is not None
     except ModuleNotFoundError:
         return False
-
-
-def dali(workload: Workload) -> Contender:
-    """NVIDIA DALI's loader, which decodes only the crop, as ours does.
-
-    It decodes with nvJPEG on a CUDA device, and otherwise on the CPU.
-    """
-    from nvidia.dali import fn, pipeline_def, types
-    from nvidia.dali.plugin.pytorch import DALIGenericIterator
-
-    on_gpu, transform = (
-        workload.device.is_gpu and bool(workload.device.jpeg_decoder),
-        workload.transform,
-    )
-    files = [workload.dataset.path(index) for index in range(len(workload.dataset))]
-    filters = {"bilinear": types.INTERP_LINEAR, "bicubic": types.INTERP_CUBIC}
-
-    @pipeline_def(batch_size=workload.batch_size, num_threads=max(workload.workers, 1))
-    def pipeline() -> Any:
-        data, labels = fn.readers.file(
-            files=files, labels=workload.dataset.labels.tolist(), shuffle_after_epoch=True
-        )
-        images = fn.decoders.image_random_crop(
-            data,
-            device="mixed" if on_gpu else "cpu",
-            random_area=list(transform.scale or (1, 1)),
-            random_aspect_ratio=list(transform.ratio),
-            num_attempts=transform.attempts,
-        )
-        method = filters.get(transform.interpolation, types.INTERP_LINEAR)
-        images = fn.resize(
-            images, size=list(shape_of(transform.size)), interp_type=method, antialias=True
-        )
-        mean, std = ([255 * value for value in values] for values in (IMAGENET_MEAN, IMAGENET_STD))
-        flip = fn.random.coin_flip(probability=transform.flip)
-        return fn.crop_mirror_normalize(images, mean=mean, std=std, mirror=flip), labels
-
-    def batches(seed: int) -> Iterator[Any]:
-        built = pipeline(seed=seed + 1, device_id=workload.device.torch.index if on_gpu else None)
-        for (outputs,) in DALIGenericIterator(built, ["images", "labels"]):
-            yield outputs["images"], outputs["labels"]
-
-    return loader_contender(batches, workload.device, prefetch=3)

@@ -49,16 +49,18 @@ def compare_training(
     cfg, loader = run.cfg, run.train.loader
     model = build_model(run.card, weights, cfg.model, new_classes=True)
     logger.info(f"Training:   {run.train}")
-    logger.info(f"Device:     {job.device}, {job.precision}")
+    ours = job.training_precision(run.card)
+    logger.info(f"Device:     {job.device}, {ours}")
     contenders = {}
     for name, batches in (("native", loader), ("synthetic", repeat(next(iter(loader))))):
-        parts = copy.deepcopy(model), batches, cfg.optimizer, cfg.train, job.precision, job.use_ipex
+        parts = copy.deepcopy(model), batches, cfg.optimizer, cfg.train, ours, job.use_ipex
         contenders[name] = _native_contender(*build_trainer(*parts), job.options)
     if workload := workload_of(loader, job.device):
         network, fp32 = network_of(model), Precision(job.device)
         for name, precision, make_loader, channels_last in (
             ("plain", fp32, loaders.torchvision_loader, False),
             ("timm", job.precision, loaders.timm_loader, True),
+            *([("timm amp", ours, loaders.timm_loader, True)] if ours != job.precision else []),
             ("timm bare", fp32, loaders.timm_loader, False),  # as its train.py runs with no flags
         ):
             peer = job.device.place(copy.deepcopy(network), channels_last)
@@ -90,7 +92,8 @@ def ceiling_of(job: Job) -> Contender:
     run.train.place(job.device)
     model = build_model(run.card, None, run.cfg.model)
     batches = repeat(next(iter(run.train.loader)))
-    parts = model, batches, run.cfg.optimizer, run.cfg.train, job.precision, job.use_ipex
+    precision = job.training_precision(run.card)
+    parts = model, batches, run.cfg.optimizer, run.cfg.train, precision, job.use_ipex
     return _native_contender(*build_trainer(*parts), job.options)
 
 

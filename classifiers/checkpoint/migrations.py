@@ -43,15 +43,20 @@ class OldBehaviour:
             and its arithmetic, and neither fits a head nor evaluates before training.
         old_split: the run keeps the split of `OLD_SPLIT_OPTIONS`, in which identical files, or one
             patient's images, may be on both sides.
+        float32_on_cpu: a CPU trains in float32 unless the config asks for bfloat16.
+        scores_every_epoch: no evaluation is skipped, however large the validation set is.
     """
 
     fixed_settings: bool = False
     old_split: bool = False
+    float32_on_cpu: bool = False
+    scores_every_epoch: bool = False
 
     @classmethod
     def of_format(cls, version: int) -> "OldBehaviour":
         """Takes `RunRecord.defaults`, the newest format of the release that began the run."""
-        return cls(fixed_settings=version == 1, old_split=version < 3)
+        is_earlier = version < 3
+        return cls(version == 1, is_earlier, is_earlier, is_earlier)
 
 
 def upgrade_run(content: Mapping[str, Any]) -> dict[str, Any]:

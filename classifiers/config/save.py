@@ -27,6 +27,7 @@ CROPPING_KEYS = {  # the keys that are chosen from the training images, by sugge
     "squash": "dataloader.squash",
     "scale": "dataloader.train.dataset.transform.scale",
     "flip": "dataloader.train.dataset.transform.flip",
+    "start_size": "dataloader.train.dataset.transform.start_size",
 }
 _OPEN_CROPPING = re.compile(rf"{re.escape(SUGGESTED)}(?:{'|'.join(CROPPING_KEYS)}),([^}}]*)\}}")
 

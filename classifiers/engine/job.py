@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import logging
+import math
 import shlex
 import sys
 import threading
@@ -16,6 +17,7 @@ from omegaconf import DictConfig
 from torch import nn
 
 from classifiers import __version__
+from classifiers.checkpoint import ModelCard, RunRecord
 from classifiers.config import TrainOptions, dump_config, load_config, read_options
 from classifiers.config.nodes import walk
 from classifiers.config.overrides import Overrides
@@ -34,8 +36,10 @@ from classifiers.utils.credentials import hide_credentials
 from classifiers.utils.errors import UserError
 from classifiers.utils.files import explain_write_errors
 from classifiers.utils.logs import log_to_file
+from classifiers.utils.sizes import shape_of
 
 logger = logging.getLogger(__name__)
+_MIN_BFLOAT16_PIXELS = 96 * 96
 
 
 @dataclass
@@ -58,6 +62,30 @@ class Job:
         """Evaluation uses float32, as `Predictor` does, unless the config enables AMP or IPEX."""
         wants_amp = self.options.amp.enabled or self.use_ipex
         return self.precision if wants_amp else Precision(self.device)
+
+    def feature_precision(self, card: ModelCard) -> Precision:
+        """The precision of the training images' features, which no score is computed from."""
+        if self._may_use_bfloat16(card):
+            return choose_precision(self.device, None, "bfloat16")  # where it is fast
+        return self.test_precision
+
+    def training_precision(self, card: ModelCard, earlier: RunRecord | None = None) -> Precision:
+        """Like `precision`, but a CPU with bfloat16 instructions uses them where that pays.
+
+        Args:
+            earlier: the record of the run that is being resumed.
+        """
+        keeps_float32 = earlier is not None and earlier.old_behaviour.float32_on_cpu
+        if self.device == CPU and not keeps_float32 and self._may_use_bfloat16(card):
+            return choose_precision(self.device, None, "bfloat16")
+        return self.precision
+
+    def _may_use_bfloat16(self, card: ModelCard) -> bool:
+        """A custom network may not work under autocast, and small images gain little from it."""
+        is_open = self.options.amp.enabled is None and not self.use_ipex
+        size = card.preprocessing.image_size
+        is_large = bool(size and math.prod(shape_of(size)) >= _MIN_BFLOAT16_PIXELS)
+        return is_open and is_large and card.network is not None
 
 
 def read_config(file: Place | DictConfig, overrides: Overrides) -> DictConfig:

@@ -64,14 +64,15 @@ def do_train(
     model = _build_model(job, run, weights, is_new=not saved)
     model_copy = hooks.plain_copy(model) if job.options.store_known_images else None
     run = choose_cropping(job, run, lambda: model, weights, resume=bool(saved))
-    cfg = run.cfg
-    record = _record(run, job.config_text, model, job.device, saved.run if saved else None)
+    cfg, earlier = run.cfg, saved.run if saved else None
+    record = _record(run, job.config_text, model, job.device, earlier)
+    precision, for_features = _choose_precisions(job, run, earlier)
     if cfg.train.fit_head and not saved:
         job.device.place(model, record.channels_last)
         is_needed = bool(job.options.fit_head)
-        fit_head(model, run.card, run.train, run.test, job.test_precision, is_needed)
+        fit_head(model, run.card, run.train, run.test, for_features, is_needed)
     trainer, average = build_trainer(
-        model, run.train.loader, cfg.optimizer, cfg.train, job.precision, job.use_ipex, saved
+        model, run.train.loader, cfg.optimizer, cfg.train, precision, job.use_ipex, saved
     )
 
     # Register the hooks. They run in this order after each step.
@@ -87,7 +88,13 @@ def do_train(
             hooks.Averaging(average, job.options.ema.period) if average else None,
             evaluation,
             hooks.StoreOODFeatures(
-                model_copy, checkpoints, run.card, run.test, job.test_precision, job.stop.received
+                model_copy,
+                checkpoints,
+                run.card,
+                run.test,
+                for_features,
+                job.test_precision,
+                job.stop.received,
             ),
             *build(cfg.train.hooks),
             hooks.FinalEvaluation(evaluation) if evaluation else None,
@@ -148,6 +155,19 @@ def _build_model(job: Job, run: Resolved, weights: Checkpoint | None, is_new: bo
     model = build_model(run.card, weights, run.cfg.model, new_classes=is_new, resample=is_new)
     check_model(model, run.card, run.test.image_sizes if run.test else [], run.train.image_sizes)
     return model
+
+
+def _choose_precisions(
+    job: Job, run: Resolved, earlier: RunRecord | None
+) -> tuple[Precision, Precision]:
+    """Returns the precision of the training steps, and that of the training images' features."""
+    precision = job.training_precision(run.card, earlier)
+    if precision != job.precision:
+        logger.info(
+            f"Precision:  training uses {precision}, which is faster on this CPU, and scoring uses "
+            "float32. For float32 throughout, set train.amp.enabled=false."
+        )
+    return precision, job.feature_precision(run.card)
 
 
 def _build_checkpoints_hook(

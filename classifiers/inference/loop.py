@@ -11,6 +11,7 @@ from classifiers.data import Batch
 from classifiers.data.loading.sampler import evaluation_steps
 from classifiers.device import Precision
 from classifiers.device.distributed import start_maximum
+from classifiers.device.kernels import inference_kernels
 from classifiers.utils.errors import Stopped
 from classifiers.utils.logs import progress_bar
 
@@ -31,7 +32,8 @@ def run_batches(
     for batch in batches:
         outputs = None
         if not isinstance(batch, Batch) or len(batch[1]):
-            with torch.no_grad(), precision.autocast() if precision else nullcontext():
+            autocast = precision.autocast() if precision else nullcontext()
+            with torch.no_grad(), autocast, inference_kernels():
                 outputs = forward(batch)
         yield batch, outputs
 

@@ -95,6 +95,27 @@ def _hint(card: ModelCard | None) -> str:
     return "Give the config, and the overrides, that they were trained with." if card else ""
 
 
+def takes_sizes(model: nn.Module, sizes: Iterable[Size]) -> bool:
+    """Returns whether a `ClassificationNet` can train on images of each of these sizes."""
+    try:
+        for size in sizes:
+            _run_blank_images(model, size, training=True)
+    except Exception:  # a network for one size can fail in any way
+        return False
+    return True
+
+
+def _run_blank_images(model: Any, size: Size, training: bool) -> int:
+    """Returns the number of outputs. With `training`, any auxiliary heads run too."""
+    images = torch.zeros(2, 3, *shape_of(size), dtype=torch.uint8)
+    with trial(model, training=False):
+        outputs = model((images, None)).shape[1]
+    if training and any(AUXILIARY.search(name) for name, _ in model.named_modules()):
+        with trial(model, training=True):
+            model.model(model.normalize(images.to(model.device))[:, : model.channels])
+    return outputs
+
+
 def check_model(
     model: nn.Module, card: ModelCard, eval_sizes: Iterable[Size], train_sizes: Iterable[Size] = ()
 ) -> None:
@@ -106,13 +127,8 @@ def check_model(
         return
     outputs = None
     for size, training in [*((s, False) for s in eval_sizes), *((s, True) for s in train_sizes)]:
-        images = torch.zeros(2, 3, *shape_of(size), dtype=torch.uint8)
         try:
-            with trial(model, training=False):
-                outputs = model((images, None)).shape[1]
-            if training and any(AUXILIARY.search(name) for name, _ in model.named_modules()):
-                with trial(model, training=True):
-                    model.model(model.normalize(images.to(model.device))[:, : model.channels])
+            outputs = _run_blank_images(model, size, training)
         except (RuntimeError, AssertionError, ValueError) as error:
             if (channels := declared_channels(model.model)) not in (None, 0, 1, 3):
                 raise UserError(

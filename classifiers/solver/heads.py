@@ -1,14 +1,19 @@
 """Fits a linear head on frozen features, choosing its kind and strength by cross-validation."""
 
+import bisect
+import functools
+
 import numpy as np
 import torch
 
 from classifiers.tasks import Classification, Task
 from classifiers.tasks.linear_heads import Head, HeadProblem
 from classifiers.utils.errors import require
+from classifiers.utils.logs import progress_bar
 
 FOLDS = 5
 _MAX_VALIDATED = 5000  # the most images that cross-validation uses
+_ENOUGH_HELD_OUT = 800  # for a large problem, no further fold is tried after this many images
 _SCALES = torch.logspace(-3.5, 1, 46)
 
 
@@ -77,33 +82,54 @@ def _choose_for_output(
 def _cross_validate(
     problem: HeadProblem, task: Task, groups: np.ndarray | None, factors: torch.Tensor
 ) -> tuple[str, float] | None:
-    """Returns the best head's name and the best of the `factors` for its logits, or None if no
-    image can be held out."""
+    """Returns the best head's name and the best of the `factors` for its logits.
+
+    It returns None if no image can be held out.
+    """
     folds = torch.from_numpy(deal_folds(task.strata(problem.targets), groups))
     is_used = torch.zeros(len(folds), dtype=torch.bool)
     is_used[np.random.default_rng(0).permutation(len(folds))[:_MAX_VALIDATED]] = True
     # Without smoothing, the scale would grow without limit when every image is predicted right.
     smoothing = 1 / (int(is_used.sum()) + 2)
-    fold_losses: dict[str, list[torch.Tensor]] = {}  # by head, then by fold: scales x images
-    preferred = set()
-    for fold in range(FOLDS):
-        is_training, is_held_out = is_used & (folds != fold), is_used & (folds == fold)
-        is_held_out &= task.can_validate(problem.targets, problem.targets[is_training])
-        if not (is_training.any() and is_held_out.any()):
-            continue
-        targets = problem.targets[is_held_out].repeat(len(factors), 1)
-        for head in task.candidate_heads(problem, is_training):
-            logits = factors[:, None, None] * head(problem.features[is_held_out]) + head.prior
-            losses = task.losses(logits.flatten(0, 1), targets, problem.class_weights, smoothing)
-            fold_losses.setdefault(head.name, []).append(losses.view(len(factors), -1))
-            if head.is_preferred:
-                preferred.add(head.name)
-    if not fold_losses:
+    is_scored: list[torch.Tensor] = []  # for each fold, its held-out images
+    heads: dict[str, list[Head]] = {}  # by name, and then by fold
+    with progress_bar(desc="fitting heads", unit=" heads", leave=False) as bar:
+        for fold in range(FOLDS):
+            is_training, is_held_out = is_used & (folds != fold), is_used & (folds == fold)
+            is_held_out &= task.can_validate(problem.targets, problem.targets[is_training])
+            if not (is_training.any() and is_held_out.any()):
+                continue
+            is_scored.append(is_held_out)
+            for head in task.candidate_heads(problem, is_training):
+                heads.setdefault(head.name, []).append(head)
+                bar.update()
+            if problem.is_large and sum(int(rows.sum()) for rows in is_scored) >= _ENOUGH_HELD_OUT:
+                break
+    if not heads:
         return None
-    tables = {name: torch.cat(parts, 1) for name, parts in fold_losses.items()}
-    scales = {name: int(table.sum(1).argmin()) for name, table in tables.items()}
-    best = _best({name: table[scales[name]] for name, table in tables.items()}, preferred)
-    return best, float(factors[scales[best]])
+    targets = torch.cat([problem.targets[rows] for rows in is_scored])
+
+    def scaled(of_folds: list[Head]) -> tuple[float, torch.Tensor]:
+        """Returns a head's best factor, and each held-out image's loss with it."""
+        logits = torch.cat([head(problem.features[n]) for head, n in zip(of_folds, is_scored)])
+
+        @functools.cache
+        def losses(index: int) -> torch.Tensor:
+            scaled_logits = factors[index] * logits + of_folds[0].prior
+            return task.losses(scaled_logits, targets, problem.class_weights, smoothing)
+
+        # The loss is convex in the factor, so bisection finds where it stops falling.
+        best = bisect.bisect_left(
+            range(len(factors) - 1),
+            True,
+            key=lambda n: bool(losses(n + 1).sum() >= losses(n).sum()),
+        )
+        return float(factors[best]), losses(best)
+
+    results = {name: scaled(of_folds) for name, of_folds in heads.items()}
+    preferred = {name for name, of_folds in heads.items() if of_folds[0].is_preferred}
+    best = _best({name: losses for name, (_, losses) in results.items()}, preferred)
+    return best, results[best][0]
 
 
 def _best(losses: dict[str, torch.Tensor], preferred: set[str]) -> str:

@@ -6,7 +6,13 @@ import numpy as np
 import torch
 
 from classifiers.solver.heads import deal_folds
-from classifiers.solver.probe import MIN_IMAGES, Probe, held_out_ridge, is_clearly_positive
+from classifiers.solver.probe import (
+    KEPT_WHEN_SMALL,
+    MIN_IMAGES,
+    Probe,
+    held_out_ridge,
+    is_clearly_positive,
+)
 from classifiers.tasks import Classification, Task
 
 _NEARLY_PERFECT_R2 = 0.98
@@ -41,6 +47,9 @@ class NumberProbe:
 
     def mirror_harms(self, mirrored: torch.Tensor) -> bool:
         return self.r2 < _MIRROR_R2 or self._is_worse(self._errors(self.features, mirrored))
+
+    def shrinking_harms(self, small: torch.Tensor) -> bool:
+        return 1 - float(self._errors(small, small).mean()) < KEPT_WHEN_SMALL * self.r2
 
     def _is_worse(self, errors: torch.Tensor) -> bool:
         increases = errors - self.errors
@@ -93,6 +102,9 @@ class OutputProbes:
 
     def mirror_harms(self, mirrored: torch.Tensor) -> bool:
         return any(probe.mirror_harms(mirrored[rows]) for probe, rows in self._probes)
+
+    def shrinking_harms(self, small: torch.Tensor) -> bool:
+        return any(probe.shrinking_harms(small[rows]) for probe, rows in self._probes)
 
 
 def _outputs(task: Task, soft: torch.Tensor) -> Iterator[tuple[Task, torch.Tensor]]:

@@ -12,6 +12,7 @@ from classifiers.tasks import Classification
 
 MIN_IMAGES = 20
 MIN_CLASS_SIZE = 3
+KEPT_WHEN_SMALL = 0.5  # the share of the probe's gain over guessing that small images must keep
 _RIDGE_PENALTY = 0.3  # relative to the total variance of the standardised features
 _SCALES = torch.logspace(-1, 2, 31)
 _CONFIDENT = 0.8  # a probability above this counts as confident
@@ -52,9 +53,7 @@ class Probe:
         """
         if len(self.targets) < MIN_IMAGES or not self.is_testable.float().mean() >= 0.8:
             return False
-        shares = self.targets.mean(0).clamp(1e-3, 1 - 1e-3)
-        guess = self.task.baseline_logits(shares).expand_as(self.logits)
-        if not is_clearly_positive(self._losses(guess) - self._losses(self.logits)):
+        if not is_clearly_positive(self._gains(self.logits)):
             return False
         for scores, is_member in zip(self.task.probabilities(self.logits).T, self.is_member.T):
             members, others = scores[is_member], scores[~is_member]
@@ -92,6 +91,26 @@ class Probe:
         for_wrong_class = self.targets.T @ (is_absent * probabilities)
         is_confused = for_wrong_class > for_right_class / 2
         return bool((is_confused & is_confused.T).any())
+
+    def shrinking_harms(self, small: torch.Tensor) -> bool:
+        """Returns whether small images lose much of what the labels depend on.
+
+        They may well be somewhat harder, since training ends at the full size.
+        """
+        logits = self._held_out_logits(small, small)
+        if self._gains(logits).mean() < KEPT_WHEN_SMALL * self._gains(self.logits).mean():
+            return True
+        before, after = (
+            (self.task.probabilities(each) * self.is_member).sum(0)
+            for each in (self.logits, logits)
+        )
+        return bool(((after < 2 / 3 * before) & (self.is_member.sum(0) >= MIN_IMAGES)).any())
+
+    def _gains(self, logits: torch.Tensor) -> torch.Tensor:
+        """By how much each image's loss is below that of guessing from the class sizes."""
+        shares = self.targets.mean(0).clamp(1e-3, 1 - 1e-3)
+        guess = self.task.baseline_logits(shares).expand_as(logits)
+        return self._losses(guess) - self._losses(logits)
 
     def _is_worse(self, logits: torch.Tensor) -> bool:
         increases = self._losses(logits) - self._losses(self.logits)

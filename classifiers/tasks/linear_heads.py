@@ -50,29 +50,41 @@ class HeadProblem:
     class_weights: torch.Tensor | None
     width: int
 
+    @property
+    def is_large(self) -> bool:
+        """Whether a logistic regression takes seconds, so that shortcuts are worth taking."""
+        return self.features.numel() * self.targets.shape[1] > 2e8
+
 
 def logistic_regressions(
     problem: HeadProblem,
     rows: torch.Tensor | slice,
     loss_function: Callable[..., torch.Tensor],
     terms_per_image: int,
+    labels: torch.Tensor | None = None,
 ) -> Iterator[Head]:
     """Minimises a task's loss with L-BFGS, for each of several L2 penalties.
 
     Args:
         terms_per_image: the number of terms that an image's loss is the mean of.
+        labels: the problem's targets, in a form for which the loss is quicker to compute.
     """
-    features, targets = problem.features[rows], problem.targets[rows]
-    weight = nn.Parameter(torch.zeros(targets.shape[1], features.shape[1]))
-    bias = nn.Parameter(torch.zeros(targets.shape[1]))
+    features = problem.features[rows]
+    targets = (problem.targets if labels is None else labels)[rows]
+    weight = nn.Parameter(torch.zeros(problem.targets.shape[1], features.shape[1]))
+    bias = nn.Parameter(torch.zeros(len(weight)))
     for penalty in _PENALTIES:
         solver = torch.optim.LBFGS(
-            [weight, bias], max_iter=60, history_size=10, line_search_fn="strong_wolfe"
+            [weight, bias],
+            max_iter=60,
+            history_size=10,
+            line_search_fn="strong_wolfe",
+            tolerance_change=1e-4 if problem.is_large else 1e-9,
         )
 
         def objective(penalty: float = penalty) -> torch.Tensor:
             weight.grad = bias.grad = None
-            losses = loss_function(features @ weight.T + bias, targets, problem.class_weights)
+            losses = loss_function((features @ weight.T).add_(bias), targets, problem.class_weights)
             total = terms_per_image * losses.sum() + penalty / 2 * weight.square().sum()
             mean = total / len(losses)
             mean.backward()

@@ -67,7 +67,9 @@ class SingleLabel(Classification):
     def candidate_heads(self, problem: HeadProblem, rows: torch.Tensor | slice) -> Iterator[Head]:
         yield from discriminants(problem, rows)
         if problem.features.numel() * problem.targets.shape[1] <= _MAX_LOGISTIC:
-            yield from logistic_regressions(problem, rows, self.losses, terms_per_image=1)
+            shares, classes = problem.targets.max(1)
+            labels = classes if problem.is_large and (shares == 1).all() else None
+            yield from logistic_regressions(problem, rows, self.losses, 1, labels)
 
     def can_validate(self, soft: torch.Tensor, training_soft: torch.Tensor) -> torch.Tensor:
         """A head cannot predict a class that it has never seen, so such images are left out."""

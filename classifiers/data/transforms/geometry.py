@@ -4,6 +4,7 @@ They choose the crop before any pixel is decoded, so that only the crop needs de
 extension makes the same choices in images/csrc/choose.c, so change both together.
 """
 
+import copy
 import math
 import random
 from collections.abc import Sequence
@@ -175,6 +176,12 @@ class TrainTransform(Transform):
         self.policy = augmentation.policy_named(augment, num_ops, magnitude) if augment else None
         self.augments = bool(self.policy or shift or vertical_flip or rotation or color_jitter)
         self.log_ratio = math.log(self.ratio[0]), math.log(self.ratio[1])
+
+    def starting_at(self, start_size: GivenSize) -> "TrainTransform":
+        """Returns a copy with this `start_size`."""
+        transform = copy.copy(self)
+        transform.start_size = self._first_size(start_size)
+        return transform
 
     def _first_size(self, given: GivenSize) -> Size:
         first, last = shape_of(as_size(given, "start_size")), shape_of(self.size)

@@ -76,7 +76,7 @@ class Evaluation(Hook):
     def after_step(self) -> None:
         trainer, length = self.trainer, self.checkpoints.length
         is_start = length.is_start(trainer.iter)
-        if not (is_start or trainer.is_last or length.is_due(trainer.iter, self.period)):
+        if not (is_start or trainer.is_last or length.is_evaluation_due(trainer.iter, self.period)):
             return
         trainer.check_losses()
         trainer.check_weights()

@@ -48,6 +48,7 @@ class StoreOODFeatures(Hook):
 
     Args:
         model: a `plain_copy`, into which each set of weights is loaded in turn.
+        precision, test_precision: those for the training images and for the validation images.
     """
 
     def __init__(
@@ -57,10 +58,12 @@ class StoreOODFeatures(Hook):
         card: ModelCard,
         test: Split | None,
         precision: Precision,
+        test_precision: Precision,
         stop_signal: Callable[[], int],
     ) -> None:
         self.model, self.checkpoints, self.card, self.test = model, checkpoints, card, test
-        self.precision, self.stop_signal = precision, stop_signal
+        self.precision, self.test_precision = precision, test_precision
+        self.stop_signal = stop_signal
 
     def after_step(self) -> None:
         trainer = self.trainer
@@ -102,14 +105,18 @@ class StoreOODFeatures(Hook):
         (state := model.state_dict()).update(weights)  # it carries the modules' versions
         model.load_state_dict(state)
         copy_from_main(model.buffers(), self.precision.device)  # each rank has its own statistics
-        model, how = with_cache(model) if is_cached else model, (self.precision, self.stop_signal)
-        training = features_of(model, plain_loader(self.card, train, test), self._sample(), *how)
+        model, loader = (
+            with_cache(model) if is_cached else model,
+            plain_loader(self.card, train, test),
+        )
+        training = features_of(model, loader, self._sample(), self.precision, self.stop_signal)
         require(len(training.rows), "none of the sampled training images can be read.")
         held_out = training.rows[:0]
         if test and can_sample(test):
             rows = np.arange(len(test.dataset))
             rows = rows if test.trained_on is None else rows[~test.trained_on]
             chosen = rows[random_sample(len(rows), _HELD_OUT)]
+            how = self.test_precision, self.stop_signal
             held_out = features_of(model, test.loader, chosen, *how).rows
         return vars(OODFeatures.fit(training.rows, held_out))
 

@@ -71,9 +71,8 @@ class Logging(Hook):
         trainer = self.trainer
         if self._writers == [self._progress]:
             self._open_files()
-        evaluated = self.length.is_due(trainer.iter, self.eval_period) or self.length.is_start(
-            trainer.iter
-        )
+        evaluated = self.length.is_evaluation_due(trainer.iter, self.eval_period)
+        evaluated |= self.length.is_start(trainer.iter)
         if evaluated or trainer.is_last or (trainer.iter + 1) % self.period == 0:
             scalars = trainer.take_losses() | {"lr": trainer.lr} | self._speed()
             trainer.storage.put_scalars(**scalars, smoothing_hint=False)

@@ -1,4 +1,4 @@
-"""Chooses from the training images whether to use a centre crop, random crops and mirroring.
+"""Chooses from the training images whether to crop them, mirror them and start with smaller ones.
 
 A recipe leaves such a key open by writing `${oc.select:suggested.NAME,FALLBACK}`. A value that
 the user sets replaces it. The choice is stored with the run's other suggestions.
@@ -23,11 +23,14 @@ from classifiers.data.splits import Split
 from classifiers.engine.job import Job
 from classifiers.engine.setup.cropping_evidence import Evidence
 from classifiers.engine.setup.resolve import Resolved
+from classifiers.utils.sizes import shape_of
 from classifiers.utils.validation import Rule, Share, validated
 
 logger = logging.getLogger(__name__)
 # With a centre crop in evaluation, training must not squash its images, so it crops them a little.
 _LARGE_CROPS = [0.9, 1.0]
+# Below this image size, or this number of steps, a smaller start does not repay its test.
+_MIN_SIDE_TO_GROW, _MIN_STEPS_TO_GROW = 160, 50
 _IS_RANGE = Rule("[low, high]", lambda ends: len(ends) == 2 and 0 < ends[0] <= ends[1])
 
 
@@ -40,6 +43,7 @@ class Choice(TypedDict, total=False):
     squash: bool
     scale: Annotated[list[Share], _IS_RANGE] | None
     flip: Share
+    start_size: Annotated[int, Rule("from 1 to 65,536", lambda side: 0 < side <= 2**16)] | None
 
 
 def choose_cropping(
@@ -85,6 +89,7 @@ def open_keys(given: DictConfig, run: Resolved) -> list[str]:
         "squash": not (is_stated or run.card.custom_transform or run.card.preprocessing.pad),
         "scale": isinstance(transform, TrainTransform) and not transform.pad,
         "flip": isinstance(transform, TrainTransform),
+        "start_size": isinstance(transform, TrainTransform),
     }
     return [name for name in names if is_open[name]]
 
@@ -132,7 +137,21 @@ def _decide(
         if trains:
             kind = "no mirroring" if objection else "mirroring"
             reasons.append(f"{kind}, since {objection or 'it did no harm'}")
+    if "start_size" in names and (side := _small_start(run)):
+        objection = evidence.against_start(side)
+        choice["start_size"] = None if objection else side
+        kind = "the full size throughout" if objection else "smaller images at first"
+        reasons.append(f"{kind}, since {objection or 'they kept the labels'}")
     return choice, reasons
+
+
+def _small_start(run: Resolved) -> int | None:
+    """Returns half of the training size, or None if starting with that would save little time."""
+    assert run.train.transform is not None
+    side = min(shape_of(run.train.transform.size))
+    is_worthwhile = side >= _MIN_SIDE_TO_GROW and run.length.max_iter >= _MIN_STEPS_TO_GROW
+    # Each size would be compiled anew.
+    return side // 16 * 8 if is_worthwhile and not run.cfg.train.compile else None
 
 
 def _as_overrides(choice: Choice, run: Resolved) -> str:
@@ -168,6 +187,8 @@ def _apply(choice: Choice, run: Resolved) -> Resolved:
         transform = copy.copy(run.train.transform)
         transform.scale = tuple(choice.get("scale", transform.scale) or ())
         transform.flip = choice.get("flip", transform.flip)
+        if side := choice.get("start_size"):
+            transform = transform.starting_at(side)
         _set_transform(run.train, transform)
     return dataclasses.replace(run, card=card)
 

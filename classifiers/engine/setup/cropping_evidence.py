@@ -1,4 +1,4 @@
-"""Tests a crop or a mirror on the frozen features of a sample of the training images."""
+"""Tests a crop, a mirror or a smaller size on the frozen features of some training images."""
 
 import copy
 import dataclasses
@@ -13,12 +13,12 @@ from torch import nn
 from classifiers.data import EvalTransform, ImageSource, TrainTransform, build_data_loader
 from classifiers.data.datasets.labels import rarest_labels
 from classifiers.data.preprocessing import eval_transform
-from classifiers.device import Precision, choose_precision
 from classifiers.device.distributed import copy_from_main, on_main
 from classifiers.engine.job import Job
 from classifiers.engine.setup.resolve import Resolved
 from classifiers.inference.feature_cache import Cached, linear_head
 from classifiers.inference.features import Features, can_sample, features_of, groups_at
+from classifiers.modeling.build import takes_sizes
 from classifiers.modeling.tuning import uses_channels_last
 from classifiers.solver.output_probes import OutputProbes
 from classifiers.solver.probe import MIN_IMAGES, balanced_sample
@@ -30,9 +30,7 @@ class Evidence:
 
     def __init__(self, job: Job, run: Resolved, get_model: Callable[[], nn.Module]) -> None:
         self.job, self.run, self.get_model = job, run, get_model
-        self.precision = job.test_precision
-        if job.options.amp.enabled is None and run.card.network and not job.use_ipex:
-            self.precision = choose_precision(job.device, None, "bfloat16")  # where it is fast
+        self.precision = job.feature_precision(run.card)
 
     def against(self, name: str) -> str | None:
         """Returns why the crop or mirror called `name` must not be used, or None if it may be."""
@@ -49,17 +47,40 @@ class Evidence:
         elif name == "scale":
             harms, view = probe.random_crops_harm, self._features(self._random_crops)
         else:
-            # Fitting the head will find these features in the cache.
-            precision = self.job.test_precision if self.run.cfg.train.fit_head else None
             centre = eval_transform(self.run.card.preprocessing)
-            harms, view = probe.centre_crop_harms, self._features(centre, precision)
-        if not np.array_equal(view.indices, self._readable) or not view.rows.isfinite().all():
+            harms, view = probe.centre_crop_harms, self._features(centre)
+        if not self._is_complete(view):
             return "some images could not be tested"
         if not on_main(lambda: harms(view.rows)):
             return None
         if name == "flip":
             return "it may change labels" if self.run.card.targets else "it may confuse classes"
         return "cropping lost labels in a test"
+
+    def against_start(self, side: int) -> str | None:
+        """Returns why training must not start at this short side, or None if it may."""
+        if isinstance(probe := self._probe, str):
+            return probe
+        assert isinstance(self.run.train.transform, TrainTransform)
+        growing = self.run.train.transform.starting_at(side)
+        if not takes_sizes(self.get_model(), [growing.size_at(stage / 4) for stage in range(3)]):
+            return "the network takes no other"
+        published, whole = self.run.card.preprocessing, self._whole_view
+        small = EvalTransform(
+            growing.start_size,
+            whole.interpolation,
+            squash=True,
+            pad=published.pad,
+            intensity_range=whole.intensity_range,
+        )
+        if not self._is_complete(view := self._features(small)):
+            return "some images could not be tested"
+        if on_main(lambda: probe.shrinking_harms(view.rows)):
+            return "smaller images lost labels in a test"
+        return None
+
+    def _is_complete(self, view: Features) -> bool:
+        return np.array_equal(view.indices, self._readable) and bool(view.rows.isfinite().all())
 
     @functools.cached_property
     def _probe(self) -> OutputProbes | str:
@@ -114,16 +135,14 @@ class Evidence:
             intensity_range=whole.intensity_range,
         )
 
-    def _features(
-        self, transform: Any, precision: Precision | None = None, mirror: bool = False
-    ) -> Features:
+    def _features(self, transform: Any, mirror: bool = False) -> Features:
         train = self.run.train
         dataset = copy.copy(train.dataset)
         dataset.transform = transform
         loader = build_data_loader(dataset, 16, train.num_workers, training=False)
         loader.unreadable = train.loader.unreadable  # so that each bad file is named once
         model = _Mirrored(self._cached) if mirror else self._cached
-        return features_of(model, loader, self._sample, precision or self.precision)
+        return features_of(model, loader, self._sample, self.precision)
 
 
 class _Mirrored(nn.Module):

@@ -1,7 +1,7 @@
 """Works out the length of a run in steps and in epochs."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from classifiers.config import TrainOptions
@@ -10,6 +10,7 @@ from classifiers.utils.errors import UserError
 
 _PERIOD_WITHOUT_EPOCHS = 5000  # detectron2's default
 _DEFAULT_STEPS, _DEFAULT_EPOCHS = 500, (5, 30)
+_FEW_SCORED, _LARGE_SHARE, _MOST_EPOCHS_UNSCORED = 100, 0.4, 10
 
 
 @dataclass(frozen=True)
@@ -19,12 +20,14 @@ class Length:
     Attributes:
         samples: the size of the dataset, or None for a loader with no length.
         scores_start: whether the first step leaves the weights unchanged and evaluates them.
+        epochs_per_evaluation: how many epochs pass between evaluations by default.
     """
 
     max_iter: int
     samples: int | None = None
     batch: int = 1
     scores_start: bool = False
+    epochs_per_evaluation: int = 1
 
     @property
     def epochs(self) -> float | None:
@@ -49,6 +52,24 @@ class Length:
             return epoch * self.samples // self.batch == steps
         period = _PERIOD_WITHOUT_EPOCHS if period is None else period
         return period > 0 and steps % period == 0
+
+    def is_evaluation_due(self, iteration: int, period: int | None) -> bool:
+        """Like `is_due`, but a period of None is `epochs_per_evaluation` epochs."""
+        if period is None and self.samples:
+            epoch = -(-(iteration + 1) * self.batch // self.samples)
+            if epoch % self.epochs_per_evaluation:
+                return False
+        return self.is_due(iteration, period)
+
+    def with_validation(self, num_images: int | None) -> "Length":
+        """Spaces out the evaluations, if one after each epoch would take much of the run's time.
+
+        They then come after each third of the run, or every ten epochs if that is more often.
+        """
+        if (num_images or 0) <= max(_FEW_SCORED, _LARGE_SHARE * (self.samples or math.inf)):
+            return self
+        third = max(math.ceil(round(self.epochs or 0) / 3), 1)
+        return replace(self, epochs_per_evaluation=min(third, _MOST_EPOCHS_UNSCORED))
 
 
 def run_length(loader: Any, options: TrainOptions) -> Length:

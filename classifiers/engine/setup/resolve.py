@@ -156,6 +156,8 @@ def resolve(
     else:
         suit_to_network(cfg, card, weights, run)
     length = run_length(train.loader, read_options(cfg.train))
+    if test and not options.patience and not (run and run.old_behaviour.scores_every_epoch):
+        length = length.with_validation(test.size)
     cfg.train.max_iter, cfg.train.epochs = length.max_iter, length.epochs or options.epochs
     _resolve_optimizer(cfg, train.total_batch_size)
     OmegaConf.set_readonly(cfg, True)

@@ -51,7 +51,7 @@ class FineTuning:
 
 
 CONVOLUTIONAL = FineTuning(1e-2, 0.1, 0.25, 1.0, 0.02, 0.05, False)
-TRANSFORMER = FineTuning(5e-4, 0.1, 1.0, 0.85, 0.0, 0.05, True, 0.7, 0.95, 1.0)
+TRANSFORMER = FineTuning(5e-4, 0.1, 1.0, 0.85, 0.2, 0.05, True, 0.7, 0.95, 1.0)
 # With random initial weights, every layer gets the same learning rate.
 RANDOM_CONVOLUTIONAL = FineTuning(3e-3, 1.0, 1.0, 1.0, 0.0, 0.05, False)
 RANDOM_TRANSFORMER = FineTuning(1e-3, 1.0, 1.0, 1.0, 0.0, 0.05, False)

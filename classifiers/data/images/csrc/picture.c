@@ -120,11 +120,13 @@ static int decode(const Settings *settings, void *handle, const Picture *picture
     int width = MIN(region[2] + 4, (picture->width + reduction - 1) / reduction) - start;
     uint8_t *memory = scratch(FOR_DECODING, (size_t)3 * width * pixels->height);
     if (!memory) return 0;
+#ifndef ONLY_LIBJPEG_TURBO /* for benchmarks/jpeg_decoder.py */
     int space = get(handle, COLOUR_SPACE);
     if ((space == YCBCR || space == GREY) && decode_baseline(picture, region, reduction, memory)) {
         pixels->data = memory, pixels->stride = 3 * pixels->width;
         return 1;
     }
+#endif
     pixels->data = memory + 3 * (region[0] - start), pixels->stride = 3 * width;
     Region wanted = {start, region[1], width, pixels->height};
     return !TURBO(SET_SCALE, int, void *, Scale)(handle, (Scale){1, reduction}) &&
