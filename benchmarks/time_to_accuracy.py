@@ -32,7 +32,7 @@ RELEASE = "f1a6b38"
 ROOT_KEY = "dataloader.train.dataset.root"
 # The keys that today's code needs to read each dataset as the release does.
 DATASETS = {"signs": [], "grocery": ["dataloader.train.dataset.layout=leaf_folders"]}
-CIFAR_LONG = ["train.epochs=28"]  # the run that takes about as long as the release's
+CIFAR_LONG = ["train.epochs=38"]  # the run that takes about as long as the release's
 HEADINGS = ("work", "against", "theirs", "ours", "our speed, as a multiple")
 
 Figures = dict[str, Any]

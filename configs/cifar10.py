@@ -21,15 +21,18 @@ dataloader.image_size = 32
 dataloader.crop_ratio = 1.0
 
 optimizer = L(Muon)(
-    params=L(get_default_optimizer_params)(),  # the engine passes the model
-    lr=0.12,
-    momentum=0.6,
+    # The engine passes the model. BatchNorm's biases learn faster with a much higher rate.
+    params=L(get_default_optimizer_params)(
+        base_lr="${..lr}", bias_lr_factor=20, weight_decay_bias=5e-5
+    ),
+    lr=0.1,
+    momentum=0.85,
     weight_decay=5e-4,
 )
 
 lr_multiplier = L(LinearParamScheduler)(start_value=1.0, end_value=0.0)
 
-train.epochs = 11
+train.epochs = 20
 train.amp.dtype = "bfloat16"  # where the hardware has it
 train.channels_last = True
 train.log_period = 100

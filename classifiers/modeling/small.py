@@ -99,10 +99,9 @@ class WhitenedNet(nn.Module):
         super().__init__()
         require(width > 0, f"width must be positive, not {width}.")
         self.register_buffer("whitening", _whitening_filters())
-        channels = len(self.whitening)
         self.features = nn.Sequential(
-            _convolution(channels, channels, pool=True),
-            _convolution(channels, 2 * width, pool=True),
+            nn.AvgPool2d(2, ceil_mode=True),
+            _convolution(len(self.whitening), 2 * width, pool=True),
             _convolution(2 * width, 2 * width),
             _convolution(2 * width, 4 * width, pool=True),
             _convolution(4 * width, 4 * width),
@@ -113,10 +112,10 @@ class WhitenedNet(nn.Module):
             elif isinstance(layer, nn.BatchNorm2d):
                 layer.momentum = 0.4  # the weights change quickly, and the statistics must follow
                 layer.weight.requires_grad_(False)
-        self.classifier = nn.Linear(4 * width, num_classes)
+        self.classifier = nn.Linear(4 * width, num_classes, bias=False)
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
-        patches = nn.functional.gelu(nn.functional.conv2d(images, self.whitening))
+        patches = nn.functional.conv2d(images, self.whitening).relu_()
         return self.classifier(self.features(patches).amax((2, 3)) / 4)
 
 
@@ -132,6 +131,6 @@ def _whitening_filters() -> torch.Tensor:
     deviations = torch.tensor(
         [[3.54, 0.65, 0.70, 0.26], [0.97, 0.066, 0.081, 0.015], [0.45, 0.042, 0.049, 0.012]]
     )
-    gains = (deviations.square() + 5e-4).rsqrt()  # the constant keeps noise from being amplified
+    gains = (deviations.square() + 5e-3).rsqrt()  # the constant keeps noise from being amplified
     filters = torch.einsum("ac,bp,ab->abcp", colours, haar, gains).reshape(12, 3, 2, 2)
     return torch.cat([filters, -filters])

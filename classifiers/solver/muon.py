@@ -20,9 +20,9 @@ class Muon(torch.optim.Optimizer):
     normalisation layer. `torch.optim.Muon` does not take convolutions.
 
     Args:
-        lr, momentum: those of the convolutions.
+        lr: the learning rate of the convolutions.
         sgd_lr_factor: the learning rate of all other parameters, as a multiple of `lr`.
-        sgd_momentum, weight_decay: those of the other parameters.
+        weight_decay: that of the other parameters.
 
     Raises:
         UserError: if a setting is negative.
@@ -31,14 +31,14 @@ class Muon(torch.optim.Optimizer):
     def __init__(
         self,
         params: Any,
-        lr: float = 0.12,
-        momentum: float = 0.6,
-        sgd_lr_factor: float = 4.0,
-        sgd_momentum: float = 0.85,
+        lr: float = 0.1,
+        momentum: float = 0.85,
+        sgd_lr_factor: float = 2.0,
         weight_decay: float = 5e-4,
     ) -> None:
-        settings = dict(lr=lr, momentum=momentum, weight_decay=weight_decay)
-        settings |= dict(sgd_lr_factor=sgd_lr_factor, sgd_momentum=sgd_momentum)
+        settings = dict(
+            lr=lr, momentum=momentum, sgd_lr_factor=sgd_lr_factor, weight_decay=weight_decay
+        )
         for name, value in settings.items():
             require(value >= 0, f"optimizer.{name} must not be negative, but is {value}.")
         super().__init__(params, settings)
@@ -54,7 +54,7 @@ class Muon(torch.optim.Optimizer):
     def _update(self, weight: Any, group: dict[str, Any]) -> None:
         if weight.dim() != 4:
             gradient = weight.grad.add(weight, alpha=group["weight_decay"])
-            update = self._with_momentum(weight, gradient, group["sgd_momentum"])
+            update = self._with_momentum(weight, gradient, group["momentum"])
             weight.sub_(update, alpha=group["lr"] * group["sgd_lr_factor"])
             return
         update = orthogonalise(self._with_momentum(weight, weight.grad, group["momentum"]))
