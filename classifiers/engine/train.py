@@ -91,7 +91,7 @@ def do_train(
                 model_copy,
                 checkpoints,
                 run.card,
-                run.test,
+                evaluation,
                 for_features,
                 job.test_precision,
                 job.stop.received,

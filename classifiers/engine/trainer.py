@@ -17,6 +17,7 @@ from classifiers.data import Batch
 from classifiers.data.loading.sampler import scramble
 from classifiers.data.splits import Split
 from classifiers.device import Precision
+from classifiers.device.allocator import reusing_memory
 from classifiers.device.distributed import gather_all
 from classifiers.utils.errors import UserError, require
 
@@ -100,7 +101,10 @@ class Trainer(TrainerBase):
     @contextlib.contextmanager
     def reading(self) -> Iterator[None]:
         """Starts reading batches. The loader's workers stop when the block ends."""
-        with contextlib.closing(self._cycle()) as self._batches:
+        with (
+            reusing_memory(self.precision.device),
+            contextlib.closing(self._cycle()) as self._batches,
+        ):
             yield
 
     def before_train(self) -> None:

@@ -13,6 +13,7 @@ from classifiers.data.loading.loader import EvalLoader
 from classifiers.data.loading.readability import TEST_LIMIT_KEY
 from classifiers.data.splits import Split
 from classifiers.device import CPU, Device, Precision
+from classifiers.device.allocator import reusing_memory
 from classifiers.device.distributed import copy_from_main, gather_all
 from classifiers.evaluation.accuracy import ClassificationAcc, builtin_evaluators
 from classifiers.inference.flipping import FlipAveraged
@@ -55,7 +56,7 @@ def evaluate(
     averages_flips = any(part.flip_averaging for part in builtin_evaluators(evaluator))
     forward = FlipAveraged(model) if averages_flips else model
     bar = progress_bar(loader, "evaluating", split.num_batches, leave=False)
-    with bar, inference_context(model), torch.no_grad():
+    with bar, inference_context(model), torch.no_grad(), reusing_memory(precision.device):
         for batch, outputs in run_batches(forward, in_lockstep(bar, stop_signal), precision):
             evaluator.process(batch, torch.empty(0, 1) if outputs is None else outputs)
     split.share_unreadable()

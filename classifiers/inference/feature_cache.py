@@ -66,15 +66,17 @@ class Cached(nn.Module):
 
     Args:
         head: the model's `linear_head`.
+        folder: where the file goes. By default, it is in the user's cache.
 
     Attributes:
         computed: the number of images whose features were not in the cache.
     """
 
-    def __init__(self, model: Any, head: list[Any]) -> None:
+    def __init__(self, model: Any, head: list[Any], folder: Path | None = None) -> None:
         super().__init__()
         self.model, self.head, self.computed = model, head, 0
-        self._file: Path | None = cache_folder() / "features" / f"{_backbone_digest(model)}.sqlite"
+        folder = folder or cache_folder() / "features"
+        self._file: Path | None = folder / f"{_backbone_digest(model)}.sqlite"
         self._probes: dict[bytes, bytes] = {}
         self.training = model.training  # evaluation restores this mode on `model` afterwards
 
@@ -137,9 +139,9 @@ class Cached(nn.Module):
         return []
 
 
-def with_cache(model: nn.Module) -> nn.Module:
+def with_cache(model: nn.Module, folder: Path | None = None) -> nn.Module:
     """Wraps a model in `Cached`. A model without a linear head is returned as it is."""
-    return Cached(model, head) if (head := linear_head(model)) else model
+    return Cached(model, head, folder) if (head := linear_head(model)) else model
 
 
 def _probe(model: ClassificationNet, like: torch.Tensor) -> np.ndarray:

@@ -18,6 +18,7 @@ from classifiers.data.datasets.identical_files import has_copy, join_copies
 from classifiers.data.loading.loader import Loader
 from classifiers.data.splits import Split
 from classifiers.device import Precision
+from classifiers.device.allocator import reusing_memory
 from classifiers.device.distributed import gather_all
 from classifiers.inference.loop import readable_batches, run_batches
 from classifiers.utils.errors import Stopped
@@ -70,7 +71,7 @@ def features_of(
     owners = np.arange(len(chosen)) // loader.batch_size % comm.get_world_size()  # by whole batches
     batches = readable_batches(loader, chosen[owners == comm.get_rank()], "features")
     until_stopped = itertools.takewhile(lambda _: not stop_signal(), batches)
-    with closing(batches), inference_context(model):
+    with closing(batches), inference_context(model), reusing_memory(precision.device):
         try:
             for batch, rows in run_batches(forward, until_stopped, precision):
                 parts.append((batch.indices, rows, batch[1].cpu()))

@@ -103,3 +103,18 @@ def test_a_regression_must_win_by_more_than_luck():
     assert _best(losses | {"logistic": 0.99 + noise}, set(losses)) == "LDA b"
     assert _best(losses | {"logistic": 0.9 + noise}, set(losses)) == "logistic"
     assert _best({"logistic a": 1 + noise, "logistic b": 0.99 - noise}, set()) == "logistic b"
+
+
+def test_a_large_problem_takes_shortcuts_and_loses_no_accuracy(monkeypatch):
+    torch.manual_seed(0)
+    centres, labels = torch.randn(40, 16), torch.arange(4400) % 40
+    train, test = (centres[labels] + 1.5 * torch.randn(len(labels), 16) for _ in range(2))
+    task, accuracies, folds = SingleLabel(), [], []
+    candidates = task.candidate_heads
+    monkeypatch.setattr(task, "candidate_heads", lambda *a: folds.append(1) or candidates(*a))
+    for is_large in (True, False):
+        monkeypatch.setattr("classifiers.tasks.linear_heads.HeadProblem.is_large", is_large)
+        head = choose_head(train, torch.eye(40)[labels], task)
+        accuracies.append((head(test).argmax(1) == labels).float().mean())
+    assert len(folds) == (1 + 1) + (5 + 1)
+    assert accuracies[0] > accuracies[1] - 0.005 > 0.5

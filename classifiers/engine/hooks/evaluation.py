@@ -5,6 +5,7 @@ import logging
 import math
 import re
 from collections.abc import Collection, Iterator
+from pathlib import Path
 from typing import Any
 
 from detectron2.evaluation.testing import flatten_results_dict
@@ -36,6 +37,9 @@ class Evaluation(Hook):
     Args:
         lower_is_better: by default, true for a built-in metric that measures an error, and for
             a custom one with `loss` or `err` in its name.
+
+    Attributes:
+        final_features: if set, the last evaluation caches its features in this folder.
     """
 
     def __init__(
@@ -60,6 +64,7 @@ class Evaluation(Hook):
         if names := tester.score_names:  # check the metric before training if possible
             names += tuple(f"ema_{name}" for name in names if checkpoints.average)
             self._check_metric([_LOGGED_AS.get(name, name) for name in names])
+        self.final_features: Path | None = None
         self.best: float | None = None
         self.best_iteration, self.since_best = -1, 0
         self.last_ranked = -1  # a resumed run may score that iteration again
@@ -98,8 +103,11 @@ class Evaluation(Hook):
         """The live weights, and then their moving average if there is one."""
         average = self.checkpoints.average
         models = [self.trainer.net, *([average.model] if average else [])]
-        is_start = self.checkpoints.length.is_start(self.trainer.iter)
-        return list(map(with_cache, models)) if is_start else models
+        if self.checkpoints.length.is_start(self.trainer.iter):
+            return list(map(with_cache, models))
+        if self.final_features and self.trainer.is_last:
+            return [with_cache(model, self.final_features) for model in models]
+        return models
 
     def _check_metric(self, names: Collection[str]) -> None:
         """Raises for an unknown metric. A custom evaluator may lack the default one."""

@@ -2,7 +2,9 @@
 
 import copy
 import logging
+import tempfile
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,9 +14,9 @@ from classifiers.checkpoint import ModelCard, OODFeatures, read_checkpoint
 from classifiers.checkpoint.contents import Weights
 from classifiers.checkpoint.store import BEST
 from classifiers.data.datasets.labels import rarest_labels
-from classifiers.data.splits import Split
 from classifiers.device import Precision
 from classifiers.device.distributed import copy_from_main, on_main
+from classifiers.engine.hooks.evaluation import Evaluation
 from classifiers.engine.hooks.saving import Checkpoints, save_and_stop
 from classifiers.engine.trainer import Hook
 from classifiers.inference.feature_cache import with_cache
@@ -56,14 +58,27 @@ class StoreOODFeatures(Hook):
         model: Any,
         checkpoints: Checkpoints,
         card: ModelCard,
-        test: Split | None,
+        evaluation: Evaluation | None,
         precision: Precision,
         test_precision: Precision,
         stop_signal: Callable[[], int],
     ) -> None:
-        self.model, self.checkpoints, self.card, self.test = model, checkpoints, card, test
+        self.model, self.checkpoints, self.card = model, checkpoints, card
+        self.evaluation, self.test = evaluation, evaluation.tester.split if evaluation else None
         self.precision, self.test_precision = precision, test_precision
         self.stop_signal = stop_signal
+        self._scratch: tempfile.TemporaryDirectory[str] | None = None
+
+    def before_train(self) -> None:
+        """Lets the last evaluation keep its features, if that saves much of this hook's work."""
+        size = self.test.size or 0 if self.test else 0
+        if self.evaluation and self.model is not None and 100 < size <= 4 * _HELD_OUT:
+            self._scratch = tempfile.TemporaryDirectory()
+            self.evaluation.final_features = Path(self._scratch.name)
+
+    def after_train(self) -> None:
+        if self._scratch:
+            self._scratch.cleanup()
 
     def after_step(self) -> None:
         trainer = self.trainer
@@ -116,6 +131,8 @@ class StoreOODFeatures(Hook):
             rows = np.arange(len(test.dataset))
             rows = rows if test.trained_on is None else rows[~test.trained_on]
             chosen = rows[random_sample(len(rows), _HELD_OUT)]
+            if self._scratch and not is_cached:
+                model = with_cache(model, Path(self._scratch.name))
             how = self.test_precision, self.stop_signal
             held_out = features_of(model, test.loader, chosen, *how).rows
         return vars(OODFeatures.fit(training.rows, held_out))
