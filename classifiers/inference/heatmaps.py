@@ -14,6 +14,7 @@ from classifiers.data.images.render import scaled
 from classifiers.data.transforms.geometry import EvalTransform
 from classifiers.modeling import ClassificationNet
 from classifiers.modeling.attribution import attribute
+from classifiers.modeling.feature_maps import Layouts
 from classifiers.utils.errors import require
 from classifiers.utils.sizes import shape_of
 
@@ -38,6 +39,7 @@ def explain(
     target: int | None = None,
     max_side: int | None = None,
     num_classes: int | None = None,
+    layouts: Layouts | None = None,
 ) -> np.ndarray:
     """Computes how much each pixel of the upright picture supports a class.
 
@@ -46,6 +48,7 @@ def explain(
         target: the class number. By default, it is the likeliest class.
         max_side: the longest side of the map. By default, the map has the picture's size.
         num_classes: the number of logits that stand for a class. By default, all do.
+        layouts: an empty dict, which saves time if it is passed again for further images.
 
     Returns:
         A float32 array of height x width, from 0 to 1. Only pixels outside the crop are exactly 0.
@@ -66,7 +69,7 @@ def explain(
     width, height = _limited_size(picture, max_side)
     image = np.empty((3, *shape_of(transform.size)), np.uint8)
     transform.draw(picture, 0, image)
-    cells = attribute(model, torch.from_numpy(image), target, num_classes).numpy()
+    cells = attribute(model, torch.from_numpy(image), target, num_classes, layouts).numpy()
 
     # The crop's box in the picture was resized to fill this window of the network's input.
     rows, columns = transform.window(picture, image).shape[1:]

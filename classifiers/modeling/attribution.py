@@ -15,7 +15,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from classifiers.modeling.classification_net import ClassificationNet
-from classifiers.modeling.feature_maps import FeatureMap, feature_maps, layer_outputs
+from classifiers.modeling.feature_maps import FeatureMap, Layouts, feature_maps, layer_outputs
 from classifiers.modeling.providers.generic import trial
 from classifiers.utils.errors import require
 
@@ -47,6 +47,7 @@ def attribute(
     image: torch.Tensor,
     target: int | None = None,
     num_classes: int | None = None,
+    layouts: Layouts | None = None,
 ) -> torch.Tensor:
     """Returns a grid over the image, with how far each cell's contribution exceeds the median.
 
@@ -56,6 +57,7 @@ def attribute(
         image: a 3 x H x W uint8 tensor.
         target: the index of the class to explain. By default, it is the most probable class.
         num_classes: the number of classes, if the network has more outputs than that.
+        layouts: see `feature_maps`.
 
     Raises:
         UserError: if `target` is out of range, or the network has no feature map.
@@ -76,7 +78,7 @@ def attribute(
             f"target must be the number of a class, from 0 to {len(logits) - 1}, not {target}.",
         )
         logit = logits[:num_classes].max() if target is None else logits[target]
-        maps = feature_maps(model, image, outputs)[::-1] if logit.requires_grad else []
+        maps = feature_maps(model, image, outputs, layouts)[::-1] if logit.requires_grad else []
         require(
             maps,
             "The network gives no heatmap: none of its layers puts out a feature map or a grid of "

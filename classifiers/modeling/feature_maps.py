@@ -19,6 +19,8 @@ from classifiers.modeling.classification_net import ClassificationNet
 Grid = tuple[int, int]  # rows and columns
 # The key is the layer and a count of its calls so far.
 Outputs = dict[tuple[nn.Module, int], torch.Tensor]
+# For each call that gives a feature map, the fields of its `FeatureMap` after `output`.
+Layouts = dict[tuple[nn.Module, int], tuple[Any, ...]]
 _MOST_EXTRA_TOKENS = 16  # class, register and distillation tokens
 _NOISE_SHARE = 0.05  # stronger noise upsets every cell of a network that pools globally
 _LEAST_AGREEMENT = 0.5
@@ -69,12 +71,16 @@ def layer_outputs(model: ClassificationNet, images: torch.Tensor) -> tuple[torch
 
 
 def feature_maps(
-    model: ClassificationNet, image: torch.Tensor, outputs: Outputs
+    model: ClassificationNet, image: torch.Tensor, outputs: Outputs, layouts: Layouts | None = None
 ) -> list[FeatureMap]:
     """Returns those of `outputs` that are feature maps and have gradients.
 
-    `image` is the 3 x H x W uint8 image that produced them.
+    Args:
+        image: the 3 x H x W uint8 image that produced them.
+        layouts: keeps what was found, so that further images of this size need no search.
     """
+    if layouts and layouts.keys() <= outputs.keys():
+        return [FeatureMap(outputs[call], *layout) for call, layout in layouts.items()]
     size = image.shape[1], image.shape[2]
     # Dividing the image along its diagonal makes any other order of cells fail the test, even a
     # transposed one.
@@ -103,6 +109,8 @@ def feature_maps(
                 maps[id(output)], min_agreement = layout, max(agreement + _MARGIN, _LEAST_AGREEMENT)
         if id(output) in maps and output.dim() == 4:
             grids[maps[id(output)].grid] = None
+        if id(output) in maps and layouts is not None:
+            layouts[call] = maps[id(output)][1:]
     return list(maps.values())
 
 

@@ -12,6 +12,7 @@ from classifiers.data import ImageSource
 from classifiers.data.datasets.unlabelled import LooseImages
 from classifiers.data.loading.workers import keep_random_state
 from classifiers.inference.heatmaps import explain, overlay
+from classifiers.modeling.feature_maps import Layouts
 from classifiers.reporting.html import THUMBNAIL_SIDE, data_uri, thumbnail
 from classifiers.tasks.predictions.output import OutputPredictions
 
@@ -33,6 +34,7 @@ def describe_mistakes(
         first_logit: where the logits of this output start, among the model's.
     """
     mistakes = [_mistake(predictions, row, dataset) for row in rows]
+    layouts: Layouts = {}
     for row, mistake in zip(rows[:num_explained], mistakes):
         if (
             model is not None
@@ -40,7 +42,7 @@ def describe_mistakes(
             and not predictions.is_broken[row]
         ):
             index, logit = int(predictions.indices[row]), predictions.explained_logit(row)
-            mistake["heatmap"] = _heatmap(model, dataset, index, first_logit + logit)
+            mistake["heatmap"] = _heatmap(model, dataset, index, first_logit + logit, layouts)
             mistake["explained"] = predictions.name(logit)
     return mistakes
 
@@ -60,11 +62,15 @@ def _mistake(predictions: OutputPredictions, row: int, dataset: Any) -> dict[str
     }
 
 
-def _heatmap(model: nn.Module, dataset: ImageSource, index: int, target: int) -> str | None:
+def _heatmap(
+    model: nn.Module, dataset: ImageSource, index: int, target: int, layouts: Layouts
+) -> str | None:
     try:
         picture, intensity_range = dataset.open(index), dataset.range_in_use
         with keep_random_state():
-            heat = explain(model, picture, dataset.transform, target, THUMBNAIL_SIDE)
+            heat = explain(
+                model, picture, dataset.transform, target, THUMBNAIL_SIDE, layouts=layouts
+            )
         shown = picture.ranged(intensity_range) if intensity_range else picture
         return data_uri(np.asarray(overlay(shown, heat, THUMBNAIL_SIDE)))
     except Exception as error:  # a custom network may fail here, which must not fail the run

@@ -5,6 +5,7 @@ Nothing here builds a classes x classes matrix, which would not fit in memory fo
 
 import math
 from collections.abc import Callable
+from statistics import NormalDist
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -96,9 +97,10 @@ class Ranking(NamedTuple):
 
 def wilson_interval(hits: int, count: int) -> list[float]:
     """The 95% confidence interval of a proportion. It holds for few images and near 100% too."""
-    from scipy.stats import binomtest  # slow to import, and only final scores need it
-
-    return [float(end) for end in binomtest(hits, count).proportion_ci(method="wilson")]
+    z = NormalDist().inv_cdf(0.975)  # importing scipy.stats for this would take a second
+    centre = (hits + z**2 / 2) / (count + z**2)
+    margin = z * math.sqrt(hits * (count - hits) / count + z**2 / 4) / (count + z**2)
+    return [centre - margin if hits else 0.0, centre + margin if hits < count else 1.0]
 
 
 def class_table(
