@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from classifiers.api.exporting import export
     from classifiers.api.fitting import fit
     from classifiers.api.result import Run
+    from classifiers.api.searching import auto
     from classifiers.config import get_config
     from classifiers.data import build_data_loader, read_image
     from classifiers.deploy import Predictor
@@ -26,6 +27,7 @@ __all__ = [
     "Predictor",
     "Run",
     "UserError",
+    "auto",
     "build_data_loader",
     "calibrate",
     "check",
@@ -42,6 +44,7 @@ _MODULES = {
     "ClassificationNet": "modeling",
     "Predictor": "deploy",
     "Run": "api.result",
+    "auto": "api.searching",
     "build_data_loader": "data",
     "calibrate": "api.calibrating",
     "check": "api.checking",
@@ -51,6 +54,11 @@ _MODULES = {
     "get_config": "config",
     "read_image": "data",
 }
+
+# `classifiers.auto` is the function. Python binds the subpackage of that name here only when it is
+# first imported, so import it now, while it is still empty, and remove that binding.
+importlib.import_module(f"{__name__}.auto")
+del globals()["auto"]
 
 
 def __getattr__(name: str) -> Any:

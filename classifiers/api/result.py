@@ -1,4 +1,4 @@
-"""`Run` is the result of `fit`."""
+"""`Run` is the result of `fit` and of `auto`."""
 
 import functools
 from pathlib import Path
@@ -9,6 +9,7 @@ from omegaconf import DictConfig
 from classifiers.api.exporting import export
 from classifiers.api.isolation import isolated
 from classifiers.api.notebook import as_iframe
+from classifiers.auto.workspace import LEADERBOARD
 from classifiers.checkpoint.store import BEST, FINAL
 from classifiers.deploy import Predictor
 from classifiers.deploy.write_export import Exported
@@ -16,6 +17,7 @@ from classifiers.engine.folder import RunFolder
 from classifiers.engine.reuse import version_of
 from classifiers.outputs import Place
 from classifiers.utils.errors import require
+from classifiers.utils.validation import parse_json
 
 _SCORES_IN_REPR = (
     "accuracy",
@@ -36,6 +38,7 @@ class Run:
         output_dir, report, checkpoint: the run's folder, `report.html` and `model_final.pth`.
         best_checkpoint: `model_best.pth`, which holds the weights that validated best, or None.
             Their validation score is optimistic, since they were selected by it.
+        leaderboard: the content of `leaderboard.json`, which only `auto` writes, or an empty list.
     """
 
     def __init__(self, output_dir: Path, cfg: DictConfig) -> None:
@@ -43,6 +46,12 @@ class Run:
         self.checkpoint, self.report = output_dir / FINAL, output_dir / "report.html"
         self.best_checkpoint = best if (best := output_dir / BEST).is_file() else None
         self.metrics = RunFolder(str(output_dir)).read_scores()
+        board = output_dir / LEADERBOARD
+        self.leaderboard = (
+            parse_json(list[dict[str, object]], board.read_bytes(), str(board))
+            if board.is_file()
+            else []
+        )
         self._html = self.report.read_text("utf-8", "replace") if self.report.is_file() else ""
         self._version = version_of(self.checkpoint)
 

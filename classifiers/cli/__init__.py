@@ -20,6 +20,7 @@ from classifiers import __version__
 from classifiers.utils.errors import UserError, require
 
 COMMANDS = {
+    "auto": "find and train the best model in the time that you have",
     "train": "train, resume or evaluate a recipe",
     "cross-validate": "score a recipe over folds, and find wrong labels",
     "check": "find what is wrong with a dataset",
@@ -27,7 +28,7 @@ COMMANDS = {
     "predict": "classify images with a checkpoint",
     "calibrate": "fit a checkpoint's probabilities and thresholds to a dataset",
     "export": "write a checkpoint as ONNX, torch.export or safetensors",
-    "compare": "test whether one run is better than another",
+    "compare": "compare runs by their scores, speed and size",
     "pack": "write a dataset as tar shards",
     "doctor": "check that this machine trains correctly, and how fast",
     "benchmark-loader": "compare the data loader's speed with other loaders'",

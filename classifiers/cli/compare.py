@@ -1,4 +1,4 @@
-"""Compares the latest evaluations of two runs, and their configs."""
+"""Compares runs: their latest evaluations, their speed and size, and their configs."""
 
 from __future__ import annotations
 
@@ -11,24 +11,28 @@ from classifiers.utils.files import write_json
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run_a", type=Path, metavar="RUN_A", help="the output folder of one run")
-    parser.add_argument(
-        "run_b", type=Path, metavar="RUN_B", help="the output folder of the other run"
-    )
-    parser.add_argument(
-        "--json", type=Path, metavar="FILE", help="also write the result to this file"
-    )
+    add = parser.add_argument
+    add("first", type=Path, metavar="RUN", help="the output folder of a run")
+    add("others", type=Path, nargs="+", metavar="RUN", help="the runs to compare with that one")
+    add("--json", type=Path, metavar="FILE", help="also write the result to this file")
     add_overwrite_argument(parser)
 
 
 def run(args: argparse.Namespace) -> None:
+    from classifiers.deploy.footprint import footprint
     from classifiers.evaluation.compare import compare_runs, describe_comparison
+    from classifiers.evaluation.overview import describe_runs, main_score
 
+    first, runs = args.first, [args.first, *args.others]
     if args.json:
-        names = ("eval.json", "predictions.csv", "config.yaml")
-        inputs = [run / name for run in (args.run_a, args.run_b) for name in names]
+        names = ("eval.json", "predictions.csv", "config.yaml", "model_final.pth")
+        inputs = [run / name for run in runs for name in names]
         outputs = claim({args.json: "comparison"}, args.overwrite, inputs)
-    result = compare_runs(args.run_a, args.run_b)
-    print(describe_comparison(result, args.run_a, args.run_b))
+    comparisons = [compare_runs(first, other) for other in args.others]
+    rows = [{"run": str(run), **main_score(run), **footprint(run)} for run in runs]
+    for other, comparison in zip(args.others, comparisons):
+        print(describe_comparison(comparison, first, other), end="\n\n")
+    print(describe_runs(rows))
     if args.json:
-        write_json(outputs[args.json], result)
+        result = comparisons[0] if len(runs) == 2 else {"comparisons": comparisons}
+        write_json(outputs[args.json], result | {"runs": rows})

@@ -9,7 +9,7 @@ from types import FrameType
 from typing import TYPE_CHECKING
 
 from classifiers.cli.arguments import add_config_arguments, add_overwrite_argument, positive
-from classifiers.utils.errors import Stopped, require
+from classifiers.utils.errors import Stopped
 
 if TYPE_CHECKING:
     from classifiers.engine.launch.launcher import Rank
@@ -38,17 +38,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from classifiers.engine.launch.launcher import Rank, assigned_rank, launch, run_as_rank
+    from classifiers.engine.launch.launcher import run_on_ranks
 
-    if rank := assigned_rank():
-        require(
-            args.num_gpus in (1, rank.local_size),
-            "Under torchrun, --nproc-per-node sets the number of processes. Drop --num-gpus.",
-        )
-        run_as_rank(lambda: _run_rank(args, rank))
-    if args.num_gpus > 1:
-        return launch(args.argv, args.num_gpus, 1, 0, None)
-    return _run_rank(args, Rank())
+    return run_on_ranks(args.argv, args.num_gpus, lambda rank: _run_rank(args, rank))
 
 
 def _run_rank(args: argparse.Namespace, rank: Rank) -> int:

@@ -56,6 +56,8 @@ class TrainOptions:
     lr_reference_batch: int | None = None
     sync_bn: bool = False
     ema: EmaOptions = field(default_factory=EmaOptions)
+    blend_with_start: float | None = None
+    skipped_steps: list | None = None
 
     # Evaluation.
     eval_period: int | None = None
@@ -140,6 +142,15 @@ def read_options(train: DictConfig) -> TrainOptions:
     for key, value in periods.items():
         require((value or 0) >= 0, f"train.{key} must be positive, 0 (only at the end) or null.")
     require(0 <= options.ema.decay < 1, "train.ema.decay must be from 0 to below 1.")
+    require(
+        all(type(step) is int for step in options.skipped_steps or ()),
+        "train.skipped_steps must be a list of whole numbers.",
+    )
+    require(
+        options.blend_with_start is None
+        or (0 <= options.blend_with_start <= 1 and options.ipex is False),
+        "train.blend_with_start must be from 0 to 1, and needs train.ipex=false.",
+    )
     require(options.output_dir, "train.output_dir is empty. Name a folder.")
     require((options.seed or 0) < 2**63, "train.seed must be below 2**63.")
     if options.seed is not None and options.seed < 0:  # detectron2's way to leave it unset

@@ -20,6 +20,7 @@ _NOT_OF_THE_DATA = (
     "classes",
     "targets",
     "cache_mb",
+    "max_images",
     "opener",
 )
 

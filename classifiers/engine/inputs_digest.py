@@ -13,9 +13,11 @@ from classifiers.config.load import copy_config
 from classifiers.config.nodes import calls, target_of, walk
 from classifiers.config.python_files import local_source_file
 from classifiers.config.save import INPUTS_KEY, LIVE_PREFIX
-from classifiers.data import ImageDataset, inherit_options
+from classifiers.data import ImageDataset, build_data_loader, inherit_options
 from classifiers.data.datasets.opening import DatasetOpener, sharing_opener
+from classifiers.data.datasets.unlabelled import ImageFiles
 from classifiers.data.splits import follow_training
+from classifiers.modeling import ClassificationNet
 
 
 def add_inputs_digest(cfg: DictConfig, opener: DatasetOpener | None = None) -> bool:
@@ -47,6 +49,8 @@ def add_inputs_digest(cfg: DictConfig, opener: DatasetOpener | None = None) -> b
                 ):
                     digest.update(array.tobytes())
                 follow_training(test, train, DatasetRecord())
+    if calls(train, build_data_loader) and train.get("unlabelled"):
+        digest.update(ImageFiles(train.unlabelled).content_digests.tobytes())
     for file in _weights_and_code(copied):
         if os.path.isfile(file) and os.access(file, os.R_OK):
             with open(file, "rb") as content:
@@ -57,6 +61,8 @@ def add_inputs_digest(cfg: DictConfig, opener: DatasetOpener | None = None) -> b
 
 def _weights_and_code(cfg: DictConfig) -> list[Path]:
     files = [Path(cfg.train.init_checkpoint or "").expanduser()]
+    if calls(cfg.model, ClassificationNet):
+        files.append(Path(cfg.model.get("teacher") or "").expanduser())
     network = str(OmegaConf.select(cfg, "model.model.name", throw_on_resolution_failure=False))
     if network.startswith("hf/"):
         files += sorted(Path(network.removeprefix("hf/")).expanduser().glob("*"))

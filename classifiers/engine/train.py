@@ -28,6 +28,7 @@ from classifiers.engine.setup.cropping import choose_cropping
 from classifiers.engine.setup.head import fit_head
 from classifiers.engine.setup.resolve import Resolved, resolve
 from classifiers.engine.setup.summary import check_and_log_data, log_plan
+from classifiers.engine.setup.teacher import SameTeacher, connect_teacher
 from classifiers.engine.trainer import Trainer
 from classifiers.modeling.build import build_model, check_model
 from classifiers.modeling.gradient_checkpointing import checkpoint_gradients
@@ -40,7 +41,11 @@ logger = logging.getLogger(__name__)
 
 
 def do_train(
-    job: Job, should_resume: bool = False, overwrite: bool = False, heatmaps: bool = True
+    job: Job,
+    should_resume: bool = False,
+    overwrite: bool = False,
+    heatmaps: bool = True,
+    skipping: hooks.SkipSteps | None = None,
 ) -> None:
     """Trains the model that `job.cfg` describes. All ranks must call it.
 
@@ -48,6 +53,7 @@ def do_train(
         should_resume: continue from the latest checkpoint in the output folder, if there is one.
         overwrite: replace a run that is in the output folder.
         heatmaps: whether the report shows heatmaps.
+        skipping: decides which steps are skipped, in place of `train.skipped_steps`.
 
     Raises:
         UserError: for a mistake in the config or the data.
@@ -70,7 +76,8 @@ def do_train(
     if cfg.train.fit_head and not saved:
         job.device.place(model, record.channels_last)
         is_needed = bool(job.options.fit_head)
-        fit_head(model, run.card, run.train, run.test, for_features, is_needed)
+        fit_head(model, run.card, run.train, run.test, for_features, is_needed, job.stop.received)
+    teaching = run.teacher and connect_teacher(run.teacher, model, run.card, run.train, job.device)
     trainer, average = build_trainer(
         model, run.train.loader, cfg.optimizer, cfg.train, precision, job.use_ipex, saved
     )
@@ -80,12 +87,18 @@ def do_train(
     evaluation = _build_evaluation_hook(job, run, checkpoints)
     tester, eval_period = (evaluation.tester, evaluation.period) if evaluation else (None, 0)
     tracking = hooks.Tracking(trackers, job.folder.path, cfg, is_new=not saved)
+    blend = job.options.blend_with_start if run.length.trains else None
     trainer.register_hooks(
         [
             None if saved else hooks.Begin(job.folder, job.config_text),
             tracking,
             hooks.LearningRate(build_schedule(cfg.get("lr_multiplier")), run.length.scores_start),
+            skipping or hooks.SkipSteps(job.options.skipped_steps or ()),
+            SameTeacher(teaching, job.options.allow_changed_data) if teaching else None,
             hooks.Averaging(average, job.options.ema.period) if average else None,
+            None
+            if blend is None
+            else hooks.BlendWithStart(blend, run.card, run.test, job.test_precision),
             evaluation,
             hooks.StoreOODFeatures(
                 model_copy,
@@ -146,6 +159,7 @@ def _prepare_data_and_folder(
         resume.check_data(saved.run, saved.card, run.train, run.card, allow_changed)
     files, images = inputs_of(run.train, run.test)
     files += [job.config_file, None if saved else job.options.init_checkpoint]
+    files += [run.cfg.model.teacher] if run.teacher else []
     on_main(lambda: job.folder.claim_for_training(not saved, overwrite, files, images))
     check_and_log_data(run.train, run.test, job.device)
 

@@ -49,9 +49,11 @@ class Trainer(TrainerBase):
     Attributes:
         net: the model without its DDP wrapper.
         batch: the batch of the step that is in progress or has failed.
+        skips_step: a hook sets it before a step whose batch is to be passed over.
     """
 
     max_iter: int
+    skips_step = False
 
     def __init__(
         self,
@@ -138,6 +140,9 @@ class Trainer(TrainerBase):
         start = time.perf_counter()
         data = self.batch = next(self._batches)
         self.meter.data_seconds += time.perf_counter() - start
+        if self.skips_step:
+            self.batch = None
+            return
 
         self.optimizer.zero_grad()
         totals: dict[str, Any] = {}

@@ -1,7 +1,11 @@
 """Validates the trainer's state in a checkpoint before a run resumes from it."""
 
-from typing import Any, TypedDict
+from collections.abc import Mapping
+from typing import Annotated, Any, TypedDict
 
+import torch
+
+from classifiers.checkpoint.ood_features import DENSE
 from classifiers.utils.validation import Count, Positive, validated
 
 
@@ -35,7 +39,11 @@ class _Averaging(TypedDict):
     updates: Count
 
 
-_HOOKS = {"Evaluation": _Evaluation, "Averaging": _Averaging}
+class _BlendWithStart(TypedDict):
+    start: Mapping[str, Annotated[torch.Tensor, DENSE]] | None
+
+
+_HOOKS = {"Evaluation": _Evaluation, "Averaging": _Averaging, "BlendWithStart": _BlendWithStart}
 
 
 def check_trainer_state(state: dict[str, Any]) -> None:

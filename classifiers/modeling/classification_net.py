@@ -11,6 +11,7 @@ from classifiers.checkpoint import Target
 from classifiers.device import BufferPool, Device
 from classifiers.modeling.batch_transforms import Blend, erase, mix
 from classifiers.modeling.channels import grey_weights, takes_one_channel
+from classifiers.modeling.distillation import Distillation
 from classifiers.modeling.providers import provider_of
 from classifiers.tasks import DEFAULT_TASK, task_named
 from classifiers.utils.errors import require, suggestion
@@ -100,6 +101,10 @@ class ClassificationNet(nn.Module):
             equivalent only if the loss is linear in the targets.
         new_batch_norm: the names of the BatchNorm layers that came without statistics, which
             `freeze_batch_norm` does not freeze. The engine fills them in.
+        teacher: a checkpoint whose outputs the network is trained to give. The engine loads it,
+            and only for training.
+        teacher_config: that checkpoint's config, if it has a custom network or transform.
+        temperature, label_weight: see `Distillation`.
 
     Raises:
         UserError: if an argument is out of range, or the network has no layer called `head`.
@@ -107,6 +112,7 @@ class ClassificationNet(nn.Module):
 
     class_weights: torch.Tensor | None
     grey_weights: torch.Tensor | None  # None unless the network takes one channel
+    distillation: Distillation | None = None  # the engine sets it if there is a `teacher`
 
     def __init__(
         self,
@@ -129,6 +135,10 @@ class ClassificationNet(nn.Module):
         targets: Sequence[Target | Mapping[str, Any]] | None = None,
         mix_targets: bool = False,
         new_batch_norm: Sequence[str] | None = None,
+        teacher: str | None = None,
+        teacher_config: str | None = None,
+        temperature: float = 2.0,
+        label_weight: float = 0.5,
     ) -> None:
         super().__init__()
         for name, value in (("label_smoothing", label_smoothing), ("erasing", erasing)):
@@ -139,6 +149,11 @@ class ClassificationNet(nn.Module):
             f"class_weights must be a list of numbers or, in a config, `balanced`; "
             f"not {class_weights!r}.",
         )
+        require(
+            temperature > 0 and 0 <= label_weight <= 1,
+            "temperature must be positive, and label_weight from 0 to 1.",
+        )
+        self.teacher, self.temperature, self.label_weight = teacher, temperature, label_weight
         self.model, self.normalize = model, Normalize(mean, std)
         self.label_smoothing, self.erasing = label_smoothing, erasing
         self.mixup, self.cutmix, self.mix_targets = mixup, cutmix, mix_targets
@@ -204,20 +219,34 @@ class ClassificationNet(nn.Module):
 
     def forward(self, inputs: Any) -> torch.Tensor:
         images, labels = inputs
-        images = self._prepare(images)
         if not self.training:
-            return _all_logits(self.model(images))[0]
+            return _all_logits(self.model(self._prepare(images)))[0]
 
+        require(
+            self.distillation or not self.teacher, "Only a training run can load model.teacher."
+        )
+        taught = None
+        if self.distillation:
+            images, taught = self.distillation.teach(images.to(self.device))
+        images = self._prepare(images)
         if self.erasing:
             images = erase(images, self.erasing, getattr(inputs, "seeds", None))
         images, blend = mix(images, self.mixup, self.cutmix)
         logits, *auxiliary = _all_logits(self.model(images))
         labels = labels.to(self.device, non_blocking=Device(self.device).is_gpu)
-        targets = self._task.encode(labels, logits)
-        loss = self._mean_loss(logits.float(), targets, blend)
+
+        def mean_loss(logits: torch.Tensor) -> torch.Tensor:
+            if self.distillation and taught is not None:
+                return self.distillation.loss(logits, taught, labels, blend, self._losses)
+            return self._mean_loss(logits, self._task.encode(labels, logits), blend)
+
+        loss = mean_loss(logits.float())
         for extra in auxiliary:
-            loss = loss + self.aux_loss_weight * self._mean_loss(extra.float(), targets, blend)
+            loss = loss + self.aux_loss_weight * mean_loss(extra.float())
         return loss
+
+    def _losses(self, logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+        return self._task.losses(logits, targets, self.class_weights, self.label_smoothing)
 
     def _prepare(self, images: torch.Tensor) -> torch.Tensor:
         images = images.to(self.device, non_blocking=Device(self.device).is_gpu)
@@ -247,8 +276,7 @@ class ClassificationNet(nn.Module):
         def mean_loss(targets: torch.Tensor) -> torch.Tensor:
             # Dividing by this batch's sum of weights, or by its number of known labels, would make
             # the result depend on how a batch is split between devices and accumulation steps.
-            losses = self._task.losses(logits, targets, self.class_weights, self.label_smoothing)
-            return losses.mean()
+            return self._losses(logits, targets).mean()
 
         if not blend:
             return mean_loss(targets)

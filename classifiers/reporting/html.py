@@ -21,6 +21,10 @@ THUMBNAIL_SIDE = 160
 
 
 def write_page(path: Place, template: str, **values: Any) -> None:
+    write_text(path, render(template, **values))
+
+
+def render(template: str, **values: Any) -> str:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
         autoescape=True,
@@ -34,7 +38,7 @@ def write_page(path: Place, template: str, **values: Any) -> None:
     environment.filters["selected"] = format_selected
     environment.globals |= {"task_type": task_type, "scatter_chart": charts.scatter_chart}
     page = environment.get_template(template).render(values)
-    write_text(path, page.encode(errors="replace").decode())
+    return page.encode(errors="replace").decode()
 
 
 def _percent(share: float | None) -> str:

@@ -71,7 +71,7 @@ def _batches(loader: Any, count: int) -> Iterator[Any]:
         return islice(loader, count)
     sampling_loader: Any = copy.copy(loader)
     sampling_loader.device, sampling_loader.num_workers, sampling_loader.batch_size = CPU, 0, _BATCH
-    sampling_loader.unreadable = UnreadableLog(loader.dataset)
+    sampling_loader.unreadable = UnreadableLog(loader.source)
     sampling_loader.unreadable.reasons.update(loader.unreadable.reasons)
     if sampling_loader.training:
         sampling_loader.seek(0)
@@ -102,7 +102,10 @@ def _captions(
     labels: torch.Tensor, blend: Blend | None, card: ModelCard
 ) -> list[list[tuple[str, float]]]:
     """Returns the `labels` of a `View` for each image of a batch, which `blend` may have mixed."""
-    if card.targets:  # numbers cannot be shares, so each image's labels are mixed as one text
+    if labels.is_floating_point() and labels.shape[1:] == (1,) and len(card.class_names or ()) > 1:
+        names = [*(card.class_names or ()), "unlabelled"]  # from `PartlyLabelled`
+        shares = _shares(labels.nan_to_num(len(names) - 1).long(), len(names))
+    elif card.targets:  # numbers cannot be shares, so each image's labels are mixed as one text
         texts = [
             ", ".join(f"{t.name}: {label_text(t, label)}" for t, label in zip(card.targets, row))
             for row in labels.reshape(len(labels), -1).numpy()

@@ -30,7 +30,7 @@ def choose_head(
         targets: the result of the task's `soft`.
         groups: images of one group are held out together.
     """
-    heads, names = [], []
+    heads, names, held_out = [], [], torch.full(targets.shape, torch.nan)
     for part in task.parts:
         soft = targets[:, part.logits]
         is_known = ~soft.isnan().all(1)
@@ -43,9 +43,11 @@ def choose_head(
             None if groups is None else groups[is_known.numpy()],
         )
         heads.append(head)
+        if head.held_out is not None:
+            held_out[is_known, part.logits] = head.held_out
         names.append(f"{head.name} for {part.name}" if part.name else head.name)
     weights, biases = [head.weight for head in heads], [head.bias for head in heads]
-    return Head("; ".join(names), torch.cat(weights), torch.cat(biases))
+    return Head("; ".join(names), torch.cat(weights), torch.cat(biases), held_out=held_out)
 
 
 def _choose_for_output(
@@ -71,18 +73,20 @@ def _choose_for_output(
     problem = HeadProblem((features - mean) @ basis, targets, class_weights, len(mean))
     heads = task.candidate_heads(problem, slice(None))
     if best := _cross_validate(problem, task, groups, _SCALES if has_classes else torch.ones(1)):
-        name, scale = best
+        name, scale, held_out = best
         head = next(head for head in heads if head.name == name)
     else:
-        head, scale = max(heads, key=lambda head: head.is_default), 1.0
+        head, scale, held_out = max(heads, key=lambda head: head.is_default), 1.0, None
     weight = scale * head.weight @ basis.T
-    return Head(head.name, weight, scale * head.bias + head.prior - weight @ mean)
+    return Head(
+        head.name, weight, scale * head.bias + head.prior - weight @ mean, held_out=held_out
+    )
 
 
 def _cross_validate(
     problem: HeadProblem, task: Task, groups: np.ndarray | None, factors: torch.Tensor
-) -> tuple[str, float] | None:
-    """Returns the best head's name and the best of the `factors` for its logits.
+) -> tuple[str, float, torch.Tensor] | None:
+    """Returns the best head's name, the best of the `factors` for its logits, and its `held_out`.
 
     It returns None if no image can be held out.
     """
@@ -129,7 +133,10 @@ def _cross_validate(
     results = {name: scaled(of_folds) for name, of_folds in heads.items()}
     preferred = {name for name, of_folds in heads.items() if of_folds[0].is_preferred}
     best = _best({name: losses for name, (_, losses) in results.items()}, preferred)
-    return best, results[best][0]
+    scale, held_out = results[best][0], torch.full(problem.targets.shape, torch.nan)
+    for head, rows in zip(heads[best], is_scored):
+        held_out[rows] = scale * head(problem.features[rows]) + head.prior
+    return best, scale, held_out
 
 
 def _best(losses: dict[str, torch.Tensor], preferred: set[str]) -> str:

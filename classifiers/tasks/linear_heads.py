@@ -23,6 +23,8 @@ class Head:
         prior: what the class sizes add to the logits. Unlike the logits, it is never rescaled.
         is_preferred: this kind of head is chosen unless another is clearly better.
         is_default: this head is chosen when there are too few images to cross-validate.
+        held_out: once it is chosen, each image's logits from the fold that did not fit on it. They
+            are NaN for an image that was in no such fold.
     """
 
     name: str
@@ -31,6 +33,7 @@ class Head:
     prior: torch.Tensor | float = 0.0
     is_preferred: bool = False
     is_default: bool = False
+    held_out: torch.Tensor | None = None
 
     def __call__(self, features: torch.Tensor) -> torch.Tensor:
         return features @ self.weight.T + self.bias

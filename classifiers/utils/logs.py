@@ -97,6 +97,23 @@ def log_to_console(stream: TextIO | None = None) -> contextlib.AbstractContextMa
     return _attached(_Console(stream or sys.stdout))
 
 
+@contextlib.contextmanager
+def only_on_console(package: str | tuple[str, ...]) -> Iterator[None]:
+    """Shows on the console only warnings and the lines of `package`. Log files still get all."""
+    consoles = [h for h in logging.getLogger(_LOGGERS[0]).handlers if isinstance(h, _Console)]
+
+    def is_shown(record: logging.LogRecord) -> bool:
+        return record.levelno >= logging.WARNING or record.name.startswith(package)
+
+    for console in consoles:
+        console.addFilter(is_shown)
+    try:
+        yield
+    finally:
+        for console in consoles:
+            console.removeFilter(is_shown)
+
+
 def log_nowhere() -> contextlib.AbstractContextManager[None]:
     return _attached(logging.NullHandler())
 

@@ -18,10 +18,11 @@ from classifiers.data.datasets.corrections import Corrections, apply_corrections
 from classifiers.data.datasets.digest_cache import catalog_digests
 from classifiers.data.datasets.identical_files import copies_of_scored
 from classifiers.data.datasets.image_source import ImageSource
-from classifiers.data.datasets.labels import map_classes
+from classifiers.data.datasets.labels import map_classes, rarest_labels
 from classifiers.data.datasets.memory_cache import MemoryCache
 from classifiers.data.datasets.opening import DatasetOpener, name_root
 from classifiers.data.datasets.partition import DEFAULT_HOLDOUT, Partition
+from classifiers.data.datasets.sampling import sample_split
 from classifiers.data.images import Picture
 from classifiers.data.images.deep import GivenRange, as_range
 from classifiers.data.index.catalog import LEFT_OUT, TRAIN
@@ -69,6 +70,8 @@ class ImageDataset(ImageSource):
             `fold` (by default 0), and `train` is the rest.
         keep_copies: divide the images without regard to identical files. By default those stay on
             one side of a hold-out or fold, and copies of `val` and `test` images leave `train`.
+        max_images: use only a random sample of this many of the split's images. A sample of the
+            training images keeps some of each class.
         corrections: a CSV of `path,label`. An empty label leaves the image out.
         intensity_range: the values of black and white in images of more than 8 bits. It is needed
             only without a built-in transform, since those have the same argument.
@@ -82,9 +85,13 @@ class ImageDataset(ImageSource):
 
     Attributes:
         rows: each image's row in `catalog`.
+        unused: the rows and labels that `max_images` left out, and that have no group or copy
+            among the images in use.
         num_dropped_copies: how many training images were left out as copies of `val` or `test`.
         stated: the options for reading, groups and folds that the caller set.
     """
+
+    _is_sample = False
 
     def __init__(
         self,
@@ -119,6 +126,7 @@ class ImageDataset(ImageSource):
         folds: int | None = None,
         fold: int | None = None,
         keep_copies: bool | None = None,
+        max_images: int | None = None,
         corrections: str | os.PathLike[str] | Corrections | None = None,
         intensity_range: GivenRange = None,
         opener: DatasetOpener | None = None,
@@ -166,7 +174,19 @@ class ImageDataset(ImageSource):
             self._take_partly_known_flags(classes)
         else:
             self._number_labels(classes)
+        self.size_of_split, self.unused = len(self.rows), (self.rows[:0], self.labels[:0])
+        if max_images is not None:
+            self._take_sample(max_images)
         self.cache = MemoryCache(int(cache_mb * 1e6)) if cache_mb > 0 else None
+
+    def _take_sample(self, limit: int) -> None:
+        require(limit > 0, f"max_images must be positive, not {limit}.")
+        if limit < len(self.rows):
+            classes = rarest_labels(self) if self.split == "train" else None
+            is_chosen, is_apart = sample_split(self.catalog, self.rows, limit, classes)
+            self.unused = self.rows[is_apart], self.labels[is_apart]
+            self.rows, self.labels = self.rows[is_chosen], self.labels[is_chosen]
+            self._is_sample = True
 
     def _take_targets(self, targets: list[Target], classes: Sequence[str] | None) -> None:
         catalog, is_given = self.catalog, bool(targets)
@@ -256,6 +276,8 @@ class ImageDataset(ImageSource):
         if partition.divides(catalog) and self.split in ("train", "val"):
             part = f"{'all but ' if self.split == 'train' else ''}{partition.describe(catalog)}"
             part = part if self.holdout or partition.folds else "all of it"
+        if self._is_sample:
+            part += f"; a sample of its {self.size_of_split:,} images"
         if len(catalog.corrected):
             left_out = np.count_nonzero(catalog.corrected == LEFT_OUT)
             relabelled = np.count_nonzero(catalog.corrected != catalog.labels) - left_out

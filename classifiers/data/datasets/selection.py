@@ -58,6 +58,11 @@ def every_row(dataset: ImageDataset) -> ImageDataset:
     return _with_rows(dataset, np.arange(len(catalog), dtype=np.int32), catalog.labels)
 
 
+def unused_images(dataset: Any) -> Any:
+    """Returns a dataset of the images that `max_images` left out, or None if it has no such key."""
+    return _with_rows(dataset, *dataset.unused) if isinstance(dataset, ImageDataset) else None
+
+
 def _with_rows(dataset: ImageDataset, rows: np.ndarray, labels: np.ndarray) -> ImageDataset:
     selected = copy.copy(dataset)
     selected.rows, selected.labels = rows, labels

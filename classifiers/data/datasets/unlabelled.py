@@ -10,6 +10,8 @@ import numpy as np
 from PIL import Image
 from PIL.JpegImagePlugin import JpegImageFile
 
+from classifiers.data.datasets.digest_cache import file_digests
+from classifiers.data.datasets.file_digests import read_digests
 from classifiers.data.datasets.image_dataset import ImageDataset
 from classifiers.data.datasets.image_source import ImageSource
 from classifiers.data.datasets.intensity import check_picture
@@ -20,12 +22,11 @@ from classifiers.data.images.general import decode, opened, pixels_of, view_of
 from classifiers.data.images.jpeg import ORIENTATION_TAG
 from classifiers.data.images.picture import DecodedPicture, DeepPicture
 from classifiers.data.layouts.parquet import parquet_images
-from classifiers.data.storage.base import Storage
 from classifiers.data.storage.kinds import storage_at
 from classifiers.data.storage.pack import is_pack
 from classifiers.data.storage.remote.copies import with_urls
 from classifiers.data.storage.walk import find_images
-from classifiers.utils.errors import UnreadableImage
+from classifiers.utils.errors import UnreadableImage, require
 
 Item = tuple[str, Callable[[], Picture]]
 _DEEP_TYPES = ("uint16", "int16", "int32", "float16", "float32", "float64")
@@ -50,6 +51,33 @@ class LooseImages(ImageSource):
         if self.checks_range:
             check_picture(self.path(index), picture, self.range_in_use)
         return picture.ranged(self.intensity_range)
+
+
+class ImageFiles(ImageSource):
+    """The image files in a folder, an archive or a pack. Unlike `LooseImages`, it has digests."""
+
+    def __init__(self, place: str | os.PathLike[str]) -> None:
+        opener = DatasetOpener()
+        self._root = opener.local_path(place)
+        self._files = list(_files_at(self._root, opener))
+        exists = os.path.exists(self._root) or storage_at(self._root).is_folder(self._root)
+        require(
+            exists and self._files, f"{place} {'holds no images' if exists else 'does not exist'}."
+        )
+        self.classes, self.labels = [], np.zeros(len(self._files), np.int32)
+
+    def path(self, index: int) -> str:
+        return with_urls(self._files[index][0])
+
+    def read(self, index: int) -> bytes:
+        return self._files[index][1]()
+
+    @functools.cached_property
+    def content_digests(self) -> np.ndarray:
+        paths = [path for path, _ in self._files]
+        if paths and os.path.isfile(paths[0]) and os.path.isfile(paths[-1]):
+            return file_digests(self._root, paths)  # these are cached
+        return read_digests(self.read, np.arange(len(self)))
 
 
 def _expand(item: Any, opener: DatasetOpener) -> Iterator[Item]:
@@ -77,28 +105,28 @@ def _expand(item: Any, opener: DatasetOpener) -> Iterator[Item]:
 
 
 def _at_path(path: str, opener: DatasetOpener) -> Iterator[Item]:
+    if not (files := list(_files_at(path, opener))):
+        yield path, functools.partial(_refuse, "the folder holds no images")
+    yield from ((name, functools.partial(_from_reader, read)) for name, read in files)
+
+
+def _files_at(path: str, opener: DatasetOpener) -> Iterator[tuple[str, Callable[[], bytes]]]:
     if os.path.isdir(path) and is_pack(path):
         pack = ImageDataset(path, "all", opener=opener)
-        yield from ((pack.path(n), functools.partial(pack.open, n)) for n in range(len(pack)))
+        yield from ((pack.path(n), functools.partial(pack.read, n)) for n in range(len(pack)))
         return
     storage = storage_at(path)
     if rows := list(parquet_images(path)):
-        yield from ((name, functools.partial(_from_reader, read)) for name, read in rows)
+        yield from rows
         return
     files = [path]
     if storage.is_folder(path):
         files = [os.path.join(path, name) for name in find_images(storage, path, "")]
-    if not files:
-        yield path, functools.partial(_refuse, "the folder holds no images")
-    yield from ((file, functools.partial(_from_file, storage, file)) for file in files)
+    yield from ((file, functools.partial(storage.read, file)) for file in files)
 
 
 def _from_reader(read: Callable[[], bytes]) -> Picture:
     return open_picture(read())
-
-
-def _from_file(storage: Storage, path: str) -> Picture:
-    return open_picture(storage.read(path))
 
 
 def _undecoded(image: Any) -> bytes | None:

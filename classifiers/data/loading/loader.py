@@ -1,5 +1,6 @@
 """`build_data_loader`, and the training and evaluation loaders that it builds."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -9,6 +10,7 @@ from torch.utils.data import IterableDataset
 
 from classifiers.data.datasets.image_source import ImageSource
 from classifiers.data.datasets.labels import rarest_labels
+from classifiers.data.datasets.partly_labelled import PartlyLabelled
 from classifiers.data.loading.batch import Batch
 from classifiers.data.loading.sampler import Step, TrainingOrder, evaluation_steps
 from classifiers.data.loading.threaded import BatchPlan, Slots, plan_on_host, prefetch
@@ -23,7 +25,8 @@ from classifiers.utils.errors import require
 class Loader:
     """The base of both loaders, which turns the sampler's steps into batches.
 
-    The batches arrive on `device`, so set that attribute before iterating.
+    The batches arrive on `device`, so set that attribute before iterating. They come from `source`,
+    which is `dataset` with any unlabelled images added.
     """
 
     training: bool
@@ -34,8 +37,11 @@ class Loader:
     ) -> None:
         self.dataset, self.batch_size, self.num_workers = dataset, batch_size, num_workers
         self.collate_fn = collate_fn
+        self.source = dataset
+        if isinstance(dataset, PartlyLabelled):
+            self.dataset = dataset = dataset.labelled
         self.device: Device = CPU
-        self.unreadable = UnreadableLog(dataset)
+        self.unreadable = UnreadableLog(self.source)
         self.transform: Transform | None = None  # set on the fast path only
         if isinstance(dataset, ImageSource):
             transform = dataset.transform or (
@@ -160,7 +166,7 @@ class TrainLoader(Loader):
 
     def _plan(self, transform: Transform, step: Step, buffers: BufferPool) -> BatchPlan[Batch]:
         size = transform.size_at(step.number / self._num_steps if self._num_steps else 1)
-        slots = Slots(self.dataset, step, replace=True)
+        slots = Slots(self.source, step, replace=True)
         if self.pipeline == "gpu":
             from classifiers.data.loading.gpu_pipeline import plan_on_device  # imports torchvision
 
@@ -185,6 +191,9 @@ def build_data_loader(
     max_unreadable: float = MAX_UNREADABLE,
     pipeline: str = "cpu",
     collate_fn: Callable | None = None,
+    unlabelled: str | os.PathLike[str] | None = None,
+    max_unlabelled: int | None = None,
+    distinct_crops: int | None = None,
 ) -> Any:
     """Builds a loader of `(images, labels)` batches for this process.
 
@@ -208,6 +217,10 @@ def build_data_loader(
         pipeline: where training images are decoded and resized, `cpu` or `gpu`. Evaluation always
             uses the CPU, so that scores do not depend on this setting.
         collate_fn: merges a list of samples into a batch. The fast path does not accept one.
+        unlabelled: a folder of further training images, for `model.teacher` to label.
+        max_unlabelled: use only a random sample of this many of those.
+        distinct_crops: repeat about this many augmented images in all, and at least one of each
+            image, instead of drawing new ones in each epoch. A teacher's outputs are then cached.
 
     Returns:
         A `TrainLoader`, or an `EvalLoader` if `training` is false.
@@ -223,6 +236,7 @@ def build_data_loader(
     )
     require(len(dataset), "The dataset is empty.")
     sizes = dict(batch_size=batch_size, total_batch_size=total_batch_size, repeats=repeats)
+    sizes |= dict(max_unlabelled=max_unlabelled, distinct_crops=distinct_crops)
     for name, value in sizes.items():
         require(value is None or value > 0, f"{name} must be positive, not {value}.")
     workers = default_workers() if num_workers is None else num_workers
@@ -233,6 +247,14 @@ def build_data_loader(
         per_process = -(-total_batch_size // world_size) if total_batch_size else 64
         return EvalLoader(dataset, batch_size or per_process, workers, collate_fn, max_unreadable)
 
+    if unlabelled is not None:
+        require(
+            isinstance(dataset, ImageSource)
+            and isinstance(dataset.transform, Transform | None)
+            and not balanced,
+            "Unlabelled images need one of our datasets and transforms, and balanced=false.",
+        )
+        dataset = PartlyLabelled(dataset, unlabelled, max_unlabelled)
     total = (
         batch_size * world_size
         if batch_size
@@ -248,7 +270,8 @@ def build_data_loader(
     if seed is None or seed < 0:
         seed = gather_all(torch.initial_seed())[0]
     labels = rarest_labels(dataset) if balanced else None
-    order = TrainingOrder(len(dataset), total, seed, repeats, labels)
+    views = distinct_crops and max(1, round(distinct_crops / len(dataset)))
+    order = TrainingOrder(len(dataset), total, seed, repeats, labels, views)
     return TrainLoader(dataset, order, workers, collate_fn, max_unreadable, pipeline)
 
 

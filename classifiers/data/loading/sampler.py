@@ -53,6 +53,7 @@ class TrainingOrder:
         repeats: how many times each sampled image appears, each time augmented differently. The
             length of an epoch stays the same.
         labels: if given, every class is sampled equally often, with replacement.
+        views: if given, each sample has only this many seeds, which its epochs take in turn.
     """
 
     def __init__(
@@ -62,9 +63,10 @@ class TrainingOrder:
         seed: int,
         repeats: int = 1,
         labels: np.ndarray | None = None,
+        views: int | None = None,
     ) -> None:
         self.size, self.total_batch_size, self.seed = size, total_batch_size, seed
-        self.repeats, self.labels = repeats, labels
+        self.repeats, self.labels, self.views = repeats, labels, views
         self._latest: tuple[int, np.ndarray] | None = None
 
     def steps(self, start: int, rank: int = 0, world_size: int = 1) -> Iterator[Step]:
@@ -86,6 +88,8 @@ class TrainingOrder:
         )
         # Mixup pairs neighbours, so scatter the repeats of an image over the step.
         slots = seeds.argsort() if self.repeats > 1 else np.arange(total)
+        if self.views:
+            seeds = scramble(self.seed, _SAMPLE, indices, epochs % self.views)
         rank_slots = slots[rank * per_process : (rank + 1) * per_process]
         return Step(number, indices[rank_slots].tolist(), seeds[rank_slots].tolist())
 

@@ -53,7 +53,7 @@ def are_too_many(num_unreadable: int, num_tried: int, limit: float) -> bool:
 
 def class_members(dataset: Any) -> dict[str, np.ndarray]:
     """Returns the indices of each class's samples, or nothing if the labels are not available."""
-    labels = np.empty(0)
+    labels, dataset = np.empty(0), getattr(dataset, "labelled", dataset)  # see `PartlyLabelled`
     with contextlib.suppress(ValueError):  # it has no labels, or they are no array
         labels = labels_of(dataset)
     if len(labels) != len(dataset):

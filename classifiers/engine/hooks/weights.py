@@ -1,6 +1,6 @@
-"""Hooks that set the learning rate and update the moving average of the weights."""
+"""Hooks that set the learning rate, skip steps and update the moving average of the weights."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from classifiers.engine.trainer import Hook
 from classifiers.solver import MovingAverage
@@ -32,6 +32,16 @@ class LearningRate(Hook):
         factor = 0 if self.keep_start and iteration == 0 else factor
         for group, base in zip(self.trainer.optimizer.param_groups, self._base):
             group["lr"] = base * factor
+
+
+class SkipSteps(Hook):
+    """Leaves out some steps. The schedules and the order of the data go on as if they had run."""
+
+    def __init__(self, steps: Iterable[int]) -> None:
+        self.steps = set(steps)
+
+    def before_step(self) -> None:
+        self.trainer.skips_step = self.trainer.iter > 0 and self.trainer.iter in self.steps
 
 
 class Averaging(Hook):

@@ -95,6 +95,17 @@ def run_as_rank(main: Callable[[], int]) -> NoReturn:
     os._exit(code)
 
 
+def run_on_ranks(arguments: list[str], processes: int, main: Callable[[Rank], int]) -> int:
+    """Runs the command's `main` in this process, or in each of `processes` on this machine."""
+    if rank := assigned_rank():
+        require(
+            processes in (1, rank.local_size),
+            "Under torchrun, --nproc-per-node sets the number of processes. Drop --num-gpus.",
+        )
+        run_as_rank(lambda: main(rank))
+    return launch(arguments, processes, 1, 0, None) if processes > 1 else main(Rank())
+
+
 def launch(
     arguments: list[str], processes: int, machines: int, machine_rank: int, url: str | None
 ) -> int:

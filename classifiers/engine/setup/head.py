@@ -1,6 +1,7 @@
 """Fits the head on the frozen backbone's features before the first step, for `train.fit_head`."""
 
 import logging
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -33,6 +34,7 @@ def fit_head(
     test: Split | None,
     precision: Precision,
     is_needed: bool,
+    stop_signal: Callable[[], int] = lambda: 0,
 ) -> None:
     """Sets the head's weights in place. All ranks must call it.
 
@@ -51,7 +53,7 @@ def fit_head(
     copy_from_main(model.state_dict().values(), precision.device)
     loader, cached = plain_loader(card, train, test), Cached(model, layers)
     chosen = random_sample(len(loader.dataset), _MAX_IMAGES)
-    indices, features, labels = features_of(cached, loader, chosen, precision)
+    indices, features, labels = features_of(cached, loader, chosen, precision, stop_signal)
     failed = set(chosen.tolist()) - set(indices.tolist())
     loader.unreadable.check_share(failed, len(chosen), train.loader.max_unreadable, TRAIN_LIMIT_KEY)
     require(len(indices), "None of the training images can be read. `classifiers check` says why.")

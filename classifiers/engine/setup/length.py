@@ -76,7 +76,7 @@ def run_length(loader: Any, options: TrainOptions) -> Length:
     """Uses `max_iter` or `epochs`. The default is about 500 steps, within 5 to 30 epochs."""
     split = Split(loader)
     samples, batch = (
-        (split.size, loader.total_batch_size) if split.can_seek else (split.num_batches, 1)
+        (loader.order.size, loader.total_batch_size) if split.can_seek else (split.num_batches, 1)
     )
     scores_start = bool(options.score_start or options.epochs == 0)
     if options.max_iter or options.epochs == 0:

@@ -21,7 +21,8 @@ from classifiers.data.datasets.opening import DatasetOpener, sharing_opener
 from classifiers.data.datasets.training_images import History
 from classifiers.data.splits import Split
 from classifiers.data.value_scale import Scale, shared_scale
-from classifiers.device import CPU
+from classifiers.deploy.restore import Restored
+from classifiers.device import CPU, select_device
 from classifiers.device.distributed import on_main
 from classifiers.engine.setup.intensity import check_intensity_range, settle_intensity_range
 from classifiers.engine.setup.length import Length, run_length
@@ -33,6 +34,7 @@ from classifiers.engine.setup.task_choice import (
     stated_task,
     training_targets,
 )
+from classifiers.engine.setup.teacher import further_training_data, open_teacher
 from classifiers.modeling import ClassificationNet
 from classifiers.modeling.classification_net import Normalize
 from classifiers.modeling.config import (
@@ -63,6 +65,7 @@ class Resolved:
     test: Split | None
     length: Length
     history: History  # what the weights will have been trained on, this run's dataset first
+    teacher: Restored | None = None
 
 
 def resolve(
@@ -96,6 +99,9 @@ def resolve(
 
     CPU.seed(cfg.train.seed)  # for a dataset that splits itself at random, alike on every rank
     train_config, test_config = cfg.dataloader.get("train"), _test_config(cfg)
+    repeats_crops = calls(train_config, build_data_loader) and train_config.get("distinct_crops")
+    if repeats_crops and select_device(options.device) != CPU:  # a teacher costs little there
+        train_config.distinct_crops = None
     is_earlier_run = bool(run and run.old_behaviour.old_split)
     with sharing_opener(cfg.dataloader, opener):
         earlier_record = run.dataset if run and is_earlier_run else None
@@ -106,7 +112,9 @@ def resolve(
             run and not options.allow_changed_data and train.differs_from(run.dataset)
         )
         is_allowed = options.score_training_images or is_earlier_run or is_refused
-        history = History.of(weights, is_allowed).extended(train.record)
+        teacher, history = open_teacher(cfg.model, train), History.of(weights, is_allowed)
+        for record in [*further_training_data(teacher, train), train.record]:
+            history = history.extended(record)
         classes = train.classes or splits.classes_at(cfg.dataloader.get("test"))
         targets = training_targets(train, weights.card if weights and resume else None)
         task = choose_task(stated_task(cfg.model), targets, train)
@@ -161,7 +169,7 @@ def resolve(
     cfg.train.max_iter, cfg.train.epochs = length.max_iter, length.epochs or options.epochs
     _resolve_optimizer(cfg, train.total_batch_size)
     OmegaConf.set_readonly(cfg, True)
-    return Resolved(cfg, card, inherited, train, test, length, history)
+    return Resolved(cfg, card, inherited, train, test, length, history, teacher)
 
 
 def resolve_evaluation(

@@ -52,6 +52,7 @@ class FineTuning:
 
 CONVOLUTIONAL = FineTuning(1e-2, 0.1, 0.25, 1.0, 0.02, 0.05, False)
 TRANSFORMER = FineTuning(5e-4, 0.1, 1.0, 0.85, 0.2, 0.05, True, 0.7, 0.95, 1.0)
+DEPTHWISE = FineTuning(1e-3, 0.5, 0.6, 1.0, 0.0, 0.05, True, 0.7, 0.95, 1.0)
 # With random initial weights, every layer gets the same learning rate.
 RANDOM_CONVOLUTIONAL = FineTuning(3e-3, 1.0, 1.0, 1.0, 0.0, 0.05, False)
 RANDOM_TRANSFORMER = FineTuning(1e-3, 1.0, 1.0, 1.0, 0.0, 0.05, False)
@@ -105,6 +106,10 @@ class Provider:
         Returns None if there are no such weights, or if `build` loads them itself.
         """
         return None
+
+    def fetch(self, name: str) -> None:
+        """Puts the published weights into the local cache, so that building needs no download."""
+        self.download(name, True)
 
     def preprocessing(self, name: str, pretrained: bool | str) -> Preprocessing:
         """Returns the preprocessing that the published weights expect.
@@ -170,9 +175,12 @@ class Provider:
         """Returns the suggested settings for fine-tuning this network.
 
         Networks with LayerNorm, such as transformers and ConvNeXt, get lower learning rates.
+        Those with depthwise convolutions, such as MobileNet, are easily damaged by a random head.
         """
         has_layer_norm = any(isinstance(layer, LAYER_NORMS) for layer in network.modules())
-        return TRANSFORMER if has_layer_norm else CONVOLUTIONAL
+        convolutions = (layer for layer in network.modules() if isinstance(layer, nn.Conv2d))
+        is_depthwise = any(1 < layer.groups == layer.in_channels for layer in convolutions)
+        return TRANSFORMER if has_layer_norm else DEPTHWISE if is_depthwise else CONVOLUTIONAL
 
     def checkpoint_gradients(self, network: nn.Module) -> bool:
         """Turns on gradient checkpointing. Returns False if the network does not support it."""

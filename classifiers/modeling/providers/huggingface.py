@@ -74,6 +74,10 @@ class HuggingFaceProvider(Provider):
         _adapt(network, settings)
         return network.train()
 
+    def fetch(self, name: str) -> None:
+        hub.config_file(name)
+        hub.weight_files(name)
+
     def preprocessing(self, name: str, pretrained: bool | str) -> Preprocessing:
         side = self.architecture(name).get("image_size")
         published = processor_preprocessing(name)

@@ -73,6 +73,10 @@ class TimmProvider(Provider):
             logger.info(f"Loaded the pretrained weights {name}{note}")
         return network
 
+    def fetch(self, name: str) -> None:
+        if not _cached_weights(_registry_entry(name)):
+            self.build(name, True, None, False, {})
+
     def _match_aspect_ratio(self, network: Any, published: GivenSize) -> None:
         """Resizes position embeddings for a grid with a new shape but as many patches.
 
