@@ -13,13 +13,15 @@ from classifiers.auto.planning import Trial
 from classifiers.auto.request import Recipes
 from classifiers.auto.scoring import score_logits
 from classifiers.config.save import CROPPING_KEYS
+from classifiers.data.datasets.labels import rarest_labels
 from classifiers.device.distributed import copy_from_main, gather_all, on_main
 from classifiers.engine.job import Job
+from classifiers.engine.setup.cropping import small_start
 from classifiers.engine.setup.resolve import resolve
 from classifiers.inference.feature_cache import Cached, linear_head
 from classifiers.inference.features import Features, features_of, groups_at, plain_loader
 from classifiers.inference.speed import forward_seconds, latency_ms
-from classifiers.modeling.build import build_model, check_model, takes_sizes
+from classifiers.modeling.build import build_model, check_model
 from classifiers.modeling.tuning import uses_channels_last
 from classifiers.solver.heads import choose_head
 from classifiers.tasks import task_named
@@ -29,10 +31,6 @@ from classifiers.utils.sizes import shape_of
 
 # Milder than those of `finetune`, which the features of a small network often cannot bear.
 _CROPS_TO_TEST = "${oc.select:suggested.scale,[0.5,1.0]}"
-
-
-def start_size(size: int) -> int:
-    return size // 16 * 8
 
 
 class Candidate:
@@ -97,11 +95,8 @@ class Candidate:
         self.losses = np.empty(0)
 
     def check_growth(self) -> None:
-        """Finds out whether the network takes the sizes of progressive resizing."""
-        transform: Any = self.run.train.transform
-        growing = transform.starting_at(start_size(self.trial.size))
-        sizes = [growing.size_at(stage / 4) for stage in range(3)]
-        can_grow = self.trial.size >= 128 and takes_sizes(self.model, sizes)
+        """Finds out whether the network may start training on smaller images."""
+        can_grow = small_start(self.run.train.transform, lambda: self.model) is not None
         self.trial = dataclasses.replace(self.trial, can_grow=can_grow)
 
     def cross_validate(self, sample: np.ndarray, load_seconds: float) -> None:
@@ -153,6 +148,12 @@ class Candidate:
             value if math.isfinite(value) else None
             for value in (predictions.summary()[self.task.best_metric], predictions.skill())
         )
+        if (
+            skill is not None
+        ):  # a sample with a third of the classes has about a third of the errors
+            classes = rarest_labels(dataset)
+            share = len(np.unique(classes[indices])) / len(np.unique(classes))
+            skill = 1 - (1 - skill) / share
         first_score = self.trial.first_score if self.trial.num_images else score
         scores: dict[str, Any] = dict(score=score, first_score=first_score, skill=skill)
         return dataclasses.replace(trial, loss=float(np.nanmean(losses)), **scores), losses

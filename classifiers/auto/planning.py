@@ -15,7 +15,8 @@ from classifiers.engine.hooks.blending import num_compared
 from classifiers.utils.validation import Count, Finite, Positive
 
 FOLDS = 3  # for a trained model of a dataset that is cross-validated
-_BEST_GAIN, _STEPS_FOR_IT = 0.5, 200  # fine-tuning has about halved the error, in so many steps
+# Fine-tuning has about halved the error, given so many steps and epochs.
+_BEST_GAIN, _STEPS_FOR_IT, _EPOCHS_FOR_IT = 0.5, 200, 12
 _MIN_STEPS, _MIN_EPOCHS, _MAX_EPOCHS = 30, 3, 60
 _GOOD, _NEARLY_PERFECT = 0.8, 0.95  # skills of a frozen head, between which that gain fades
 _DATA_EXPONENT = 0.2  # the loss falls with about this power of the number of images
@@ -29,9 +30,10 @@ class Trial:
     """A frozen network at one image size, with a head that was cross-validated.
 
     Attributes:
-        num_images: the size of the sample of training images. `loss`, `score` and `skill` are for
-            that sample, and `first_score` is for the first, which all trials share. The scores are
+        num_images: the size of the sample of training images. `loss` and `score` are for that
+            sample, and `first_score` is for the first, which all trials share. The scores are
             None if no image could be held out.
+        skill: from 0 for guessing to 1, as estimated for all the classes.
         seconds: of the forward pass for one image in a batch.
         setup_seconds: of resolving its config and building it.
         can_grow: whether training may start on smaller images.
@@ -157,7 +159,8 @@ def _fine_tuning(costs: "Costs") -> Plan | None:
         room = max(room, 0.5)  # with so many images, a hold-out will tell
     if steps < _MIN_STEPS or not room:
         return None
-    gain = room * _BEST_GAIN * math.sqrt(min(steps / _STEPS_FOR_IT, 1))
+    repetition = max(steps * batch / images / _EPOCHS_FOR_IT, steps / (5 * _STEPS_FOR_IT))
+    gain = room * _BEST_GAIN * min(math.sqrt(steps / _STEPS_FOR_IT), repetition, 1)
     loss, blend = _frozen_loss(trial, images, work) * (1 - gain), round(2 * (1 - room)) / 4
     closing = costs.closing(images)
     return Plan("fine-tuned", trial, loss, images, costs.scored, steps, batch, blend, closing)

@@ -22,7 +22,8 @@ from classifiers.data.datasets.partly_labelled import PartlyLabelled
 from classifiers.data.splits import open_test_split
 from classifiers.device.distributed import on_main, start_maximum
 from classifiers.engine.job import Job
-from classifiers.engine.setup.cropping import choose_cropping
+from classifiers.engine.setup.cropping import choose_cropping, half_size
+from classifiers.engine.setup.cropping_evidence import Evidence
 from classifiers.engine.setup.summary import check_and_log_data
 from classifiers.inference.features import plain_loader
 from classifiers.inference.loop import readable_batches
@@ -90,6 +91,9 @@ class Ranking:
         if self._has_winner() and not self._has_time_for(self._guess(network)):
             self._skip(network.name, "there is no time for it")
             return
+        if self._has_winner() and not self._could_win(network):
+            self._skip(network.name, f"{network.smaller} was too far behind")
+            return
         try:
             with self.budget.paused():
                 on_main(lambda: provider_named(network.name).fetch(network.name))
@@ -136,6 +140,17 @@ class Ranking:
             return None
         factor = network.cost / known
         return dataclasses.replace(slowest, seconds=factor * slowest.seconds, num_images=0)
+
+    def _could_win(self, network: Network) -> bool:
+        """Whether it would win or teach with two thirds of the loss of its smaller relative."""
+        relatives = [trial for trial in self.trials if trial.network == network.smaller]
+        if not (relatives and (guess := self._guess(network))):
+            return True
+        guess = dataclasses.replace(
+            guess, loss=2 / 3 * relatives[0].loss, latency_ms=relatives[0].latency_ms
+        )
+        plan = best_plan([*self.trials, guess], self.work, self.budget.left())
+        return plan is not None and guess in (plan.trial, plan.teacher)
 
     def _has_time_for(self, trial: Trial | None, is_loaded: bool = False) -> bool:
         """Whether the network can be tried, and could still be made the winner or a teacher."""
@@ -205,7 +220,8 @@ class Ranking:
             request.max_ms,
         )
         chosen = choose_cropping(first.job, run, lambda: first.model, None).cfg
-        self._may_grow = bool(chosen.dataloader.train.dataset.transform.start_size)
+        evidence = Evidence(first.job, run, lambda: first.model)
+        self._may_grow = not evidence.against_start(max(half_size(first.trial.size), 8))
         self.recipes.cropping = cropping = _cropping_keys(chosen)
         whole = "the whole image" if cropping.get(CROPPING_KEYS["squash"]) else "a centre crop"
         crops = (

@@ -10,7 +10,6 @@ from typing import Any
 from omegaconf import DictConfig
 
 from classifiers.auto.budget import Budget
-from classifiers.auto.candidate import start_size
 from classifiers.auto.pacing import Pacing
 from classifiers.auto.planning import Plan, Workload
 from classifiers.auto.request import DATASET, TEST_DATASET, Recipes
@@ -21,6 +20,7 @@ from classifiers.device.distributed import on_main, start_maximum
 from classifiers.engine.job import open_job
 from classifiers.engine.launch.launcher import Rank
 from classifiers.engine.launch.signals import StopRequest
+from classifiers.engine.setup.cropping import half_size
 from classifiers.engine.train import do_train
 from classifiers.utils.errors import Stopped
 
@@ -99,5 +99,5 @@ class Training:
                 "dataloader.train.max_unlabelled": plan.unlabelled,
                 "dataloader.train.distinct_crops": plan.images + plan.unlabelled,
             }
-        keys[CROPPING_KEYS["start_size"]] = start_size(trial.size) if trial.can_grow else None
+        keys[CROPPING_KEYS["start_size"]] = half_size(trial.size) if trial.can_grow else None
         return keys | {"train.blend_with_start": plan.blend}

@@ -95,8 +95,14 @@ def _hint(card: ModelCard | None) -> str:
     return "Give the config, and the overrides, that they were trained with." if card else ""
 
 
-def takes_sizes(model: nn.Module, sizes: Iterable[Size]) -> bool:
-    """Returns whether a `ClassificationNet` can train on images of each of these sizes."""
+def can_start_small(model: nn.Module, sizes: Iterable[Size]) -> bool:
+    """Returns whether a `ClassificationNet` suits a run that starts at these smaller sizes.
+
+    A vision transformer does, unless it takes only one size. A convolutional network adapts to the
+    scale of the small images, and the end of a short run does not undo that.
+    """
+    if sum(isinstance(layer, nn.Conv2d) for layer in model.modules()) > 1:
+        return False
     try:
         for size in sizes:
             _run_blank_images(model, size, training=True)

@@ -16,7 +16,6 @@ from classifiers.checkpoint import open_checkpoint
 from tests.auto.conftest import TASK_KEYS, write_patches
 from tests.helpers import Process, assert_same, command, read_rows, refused, succeeds, write
 
-
 pytestmark = pytest.mark.usefixtures("brief")
 
 
@@ -46,7 +45,7 @@ def test_the_winner_is_an_ordinary_run_that_its_config_repeats(
     out, listed = tmp_path / "out", [*networks, "hf/no such/network"]
     output = succeeds(*arguments(digits, out, listed))
     winner, *others, skipped = read(out, "leaderboard.json")
-    assert (winner["network"], winner["method"][:10]) == (networks[1], "fine-tuned")
+    assert winner["network"] == networks[1] and "Plan:       fine-tune" in output
     assert winner["score"] == read(out, "eval.json")["accuracy"] and winner["num_images"] == 40
     assert [row["scored_on"] for row in others] == ["training"] * 2
     assert skipped["status"] == "skipped" and "Skipped:    hf/no such/network" in output

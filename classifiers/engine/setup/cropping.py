@@ -23,6 +23,7 @@ from classifiers.data.splits import Split
 from classifiers.engine.job import Job
 from classifiers.engine.setup.cropping_evidence import Evidence
 from classifiers.engine.setup.resolve import Resolved
+from classifiers.modeling.build import can_start_small
 from classifiers.utils.sizes import shape_of
 from classifiers.utils.validation import Rule, Share, validated
 
@@ -30,7 +31,7 @@ logger = logging.getLogger(__name__)
 # With a centre crop in evaluation, training must not squash its images, so it crops them a little.
 _LARGE_CROPS = [0.9, 1.0]
 # Below this image size, or this number of steps, a smaller start does not repay its test.
-_MIN_SIDE_TO_GROW, _MIN_STEPS_TO_GROW = 160, 50
+_MIN_SIDE_TO_GROW, _MIN_STEPS_TO_GROW = 150, 50
 _IS_RANGE = Rule("[low, high]", lambda ends: len(ends) == 2 and 0 < ends[0] <= ends[1])
 
 
@@ -137,7 +138,7 @@ def _decide(
         if trains:
             kind = "no mirroring" if objection else "mirroring"
             reasons.append(f"{kind}, since {objection or 'it did no harm'}")
-    if "start_size" in names and (side := _small_start(run)):
+    if "start_size" in names and (side := _small_start(run, evidence.get_model)):
         objection = evidence.against_start(side)
         choice["start_size"] = None if objection else side
         kind = "the full size throughout" if objection else "smaller images at first"
@@ -145,13 +146,25 @@ def _decide(
     return choice, reasons
 
 
-def _small_start(run: Resolved) -> int | None:
+def _small_start(run: Resolved, get_model: Callable[[], nn.Module]) -> int | None:
     """Returns half of the training size, or None if starting with that would save little time."""
-    assert run.train.transform is not None
-    side = min(shape_of(run.train.transform.size))
-    is_worthwhile = side >= _MIN_SIDE_TO_GROW and run.length.max_iter >= _MIN_STEPS_TO_GROW
-    # Each size would be compiled anew.
-    return side // 16 * 8 if is_worthwhile and not run.cfg.train.compile else None
+    is_short = run.length.max_iter < _MIN_STEPS_TO_GROW
+    if is_short or run.cfg.train.compile:  # each size would be compiled anew
+        return None
+    return small_start(run.train.transform, get_model)
+
+
+def small_start(transform: Any, get_model: Callable[[], nn.Module]) -> int | None:
+    """Returns the size for a run to start at, or None if its network or its size do not suit one."""
+    if (side := min(shape_of(transform.size))) < _MIN_SIDE_TO_GROW:
+        return None
+    growing = transform.starting_at(half_size(side))
+    sizes = [growing.size_at(stage / 4) for stage in range(3)]
+    return half_size(side) if can_start_small(get_model(), sizes) else None
+
+
+def half_size(side: int) -> int:
+    return side // 16 * 8
 
 
 def _as_overrides(choice: Choice, run: Resolved) -> str:

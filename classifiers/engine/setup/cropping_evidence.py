@@ -18,7 +18,6 @@ from classifiers.engine.job import Job
 from classifiers.engine.setup.resolve import Resolved
 from classifiers.inference.feature_cache import Cached, linear_head
 from classifiers.inference.features import Features, can_sample, features_of, groups_at
-from classifiers.modeling.build import takes_sizes
 from classifiers.modeling.tuning import uses_channels_last
 from classifiers.solver.output_probes import OutputProbes
 from classifiers.solver.probe import MIN_IMAGES, balanced_sample
@@ -63,8 +62,6 @@ class Evidence:
             return probe
         assert isinstance(self.run.train.transform, TrainTransform)
         growing = self.run.train.transform.starting_at(side)
-        if not takes_sizes(self.get_model(), [growing.size_at(stage / 4) for stage in range(3)]):
-            return "the network takes no other"
         published, whole = self.run.card.preprocessing, self._whole_view
         small = EvalTransform(
             growing.start_size,
