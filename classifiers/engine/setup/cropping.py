@@ -155,7 +155,7 @@ def _small_start(run: Resolved, get_model: Callable[[], nn.Module]) -> int | Non
 
 
 def small_start(transform: Any, get_model: Callable[[], nn.Module]) -> int | None:
-    """Returns the size for a run to start at, or None if its network or its size do not suit one."""
+    """Returns the size for a run to start at, or None if its network or size suits none."""
     if (side := min(shape_of(transform.size))) < _MIN_SIDE_TO_GROW:
         return None
     growing = transform.starting_at(half_size(side))
