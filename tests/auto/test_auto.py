@@ -15,6 +15,7 @@ from classifiers.auto.pacing import Pacing
 from classifiers.checkpoint import open_checkpoint
 from tests.auto.conftest import TASK_KEYS, write_patches
 from tests.helpers import Process, assert_same, command, read_rows, refused, succeeds, write
+from tests.marks import slow_except
 
 pytestmark = pytest.mark.usefixtures("brief")
 
@@ -61,6 +62,7 @@ def test_the_winner_is_an_ordinary_run_that_its_config_repeats(
     assert read(out, "eval.json")["accuracy"] == winner["score"]
 
 
+@pytest.mark.drill
 def test_no_choice_depends_on_the_validation_labels(own_digits, networks, tmp_path):
     succeeds(*arguments(own_digits, tmp_path / "first", networks))
     (own_digits / "val/1").rename(own_digits / "val/x")
@@ -70,7 +72,7 @@ def test_no_choice_depends_on_the_validation_labels(own_digits, networks, tmp_pa
     assert_same(weights(tmp_path / "first"), weights(tmp_path / "second"))
 
 
-@pytest.mark.parametrize("task", TASK_KEYS)
+@pytest.mark.parametrize("task", slow_except(list(TASK_KEYS), "multi_output"))
 def test_a_small_dataset_is_cross_validated_and_then_used_whole(
     task, networks, tmp_path, monkeypatch
 ):
@@ -106,6 +108,7 @@ def test_cross_validation_of_random_labels_gives_chance(networks, tmp_path):
     assert run.predictor.predict(file)[0].prediction in "abcd"
 
 
+@pytest.mark.drill
 def test_a_stop_leaves_a_model_and_the_same_call_continues(digits, networks, tmp_path, monkeypatch):
     succeeds(*arguments(digits, tmp_path / "whole", networks))
     out, score = tmp_path / "out", ranking.Ranking._score

@@ -16,6 +16,7 @@ from classifiers.tasks import task_named
 from tests.auto.conftest import TASK_KEYS, write_patches
 from tests.engine.test_resume import stop
 from tests.helpers import assert_same, succeeds, write
+from tests.marks import slow_except
 
 STUDENT = ["model.model.name=smallresnet", "model.model.pretrained=false", "train.seed=0"]
 STUDENT += ["model.model.options.width=4", "dataloader.image_size=16", "train.eval_period=0"]
@@ -50,7 +51,7 @@ def lesson(run, networks, tmp_path, brief):
     return prepare
 
 
-@pytest.mark.parametrize("task", TASK_KEYS)
+@pytest.mark.parametrize("task", slow_except(list(TASK_KEYS), "single_label", "multi_output"))
 def test_a_student_learns_from_its_teacher_alone_and_needs_nothing_of_it(lesson, task, tmp_path):
     run, keys = lesson(task)
     run.train(*keys, "train.epochs=8", "model.label_weight=0", "optimizer.lr=0.01")
@@ -81,7 +82,7 @@ def test_the_loss_is_hintons():
     torch.testing.assert_close(lesson.loss(student, taught, labels, None, task.losses), expected)
 
 
-@pytest.mark.parametrize("crops", ["300", "null"])
+@pytest.mark.parametrize("crops", slow_except(["300", "null"], "300"))
 def test_resuming_is_exact_and_needs_the_same_lesson(lesson, crops, tmp_path):
     run, keys = lesson()
     keys += ["train.max_iter=30", f"dataloader.train.distinct_crops={crops}", "model.mixup=0.2"]
