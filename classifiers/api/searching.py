@@ -65,11 +65,11 @@ def auto(
     names = [networks] if isinstance(networks, str) else list(networks or ())
     images = None if unlabelled is None else os.fspath(unlabelled)
     request = Request(os.fspath(root), minutes, max_ms, images, names, overrides or ())
-    folder, stop = output_dir and Path(output_dir), StopRequest(signal.default_int_handler)
+    folder, stop = Path(output_dir) if output_dir else None, StopRequest(signal.default_int_handler)
     with log_to_console():
         try:
             return Run(
-                run_search(request, folder or None, overwrite, started, stop),
+                run_search(request, folder, overwrite, started, stop),
                 request.device_config(),
             )
         except Stopped as stopped:

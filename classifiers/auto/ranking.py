@@ -33,6 +33,7 @@ from classifiers.utils.errors import Stopped, UserError, require
 
 logger = logging.getLogger(__name__)
 SHARE = 0.3  # of the budget, which the ranking may use
+_CROPPING_SHARE, _VIEWS_TESTED = 0.07, 4.3  # of the budget; passes over the test's sample
 _FIRST_SAMPLE, _GROWTH = 128, 4
 _SHORT_BUDGET = 180  # seconds, below which the networks start at a smaller size
 _SMALLER, _LARGER, _SMALLEST = 0.7, 1.4, 64  # further sizes to try
@@ -130,7 +131,7 @@ class Ranking:
         is_short = self.budget.seconds < _SHORT_BUDGET or self._short_side <= _SMALLEST
         if size is None and is_short and network.cost:  # another network may take only one size
             size = _SMALLER * 224
-        side = size and round(size / network.step) * network.step
+        side = round(size / network.step) * network.step if size else None
         return Candidate(self.job, self.recipes, network.name, side)
 
     def _guess(self, network: Network) -> Trial | None:
@@ -219,8 +220,10 @@ class Ranking:
             comm.get_world_size(),
             request.max_ms,
         )
-        chosen = choose_cropping(first.job, run, lambda: first.model, None).cfg
-        evidence = Evidence(first.job, run, lambda: first.model)
+        seconds = _VIEWS_TESTED * (first.trial.seconds + self.work.load_seconds)
+        limit = min(max(int(_CROPPING_SHARE * self.budget.seconds / seconds), _FIRST_SAMPLE), 2000)
+        evidence = Evidence(first.job, run, lambda: first.model, limit)
+        chosen = choose_cropping(first.job, run, lambda: first.model, None, evidence=evidence).cfg
         self._may_grow = not evidence.against_start(max(half_size(first.trial.size), 8))
         self.recipes.cropping = cropping = _cropping_keys(chosen)
         whole = "the whole image" if cropping.get(CROPPING_KEYS["squash"]) else "a centre crop"

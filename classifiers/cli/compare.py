@@ -32,7 +32,7 @@ def run(args: argparse.Namespace) -> None:
     rows = [{"run": str(run), **main_score(run), **footprint(run)} for run in runs]
     for other, comparison in zip(args.others, comparisons):
         print(describe_comparison(comparison, first, other), end="\n\n")
-    print(describe_runs(rows))
+    print(describe_runs(rows, not any(each.get("not_compared") for each in comparisons)))
     if args.json:
         result = comparisons[0] if len(runs) == 2 else {"comparisons": comparisons}
         write_json(outputs[args.json], result | {"runs": rows})

@@ -20,8 +20,8 @@ def main_score(run: Path) -> dict[str, Any]:
     return {"task": task.name, "metric": task.best_metric, "score": score, "num_images": count}
 
 
-def describe_runs(rows: Sequence[Mapping[str, Any]]) -> str:
-    """Formats the runs as a table, in the order given."""
+def describe_runs(rows: Sequence[Mapping[str, Any]], has_scores: bool) -> str:
+    """Formats the runs as a table. Scores are left out if the runs predict different outputs."""
     kind, metric = task_type(rows[0]["task"]).predictions_type, rows[0]["metric"]
     table = [["run", "network", kind.TITLES[metric], "images", "ms an image", "MB"]]
     for row in rows:
@@ -30,6 +30,8 @@ def describe_runs(rows: Sequence[Mapping[str, Any]]) -> str:
         table.append(
             [row["run"], row["network"] or "–", kind.format_score(metric, row["score"]), *cells]
         )
+    if not has_scores:
+        table = [line[:2] + line[3:] for line in table]
     widths = [max(map(len, column)) for column in zip(*table)]
     lines = [
         "  ".join(

@@ -176,9 +176,13 @@ def test_mistakes_are_refused_and_nothing_is_lost(digits, networks, trained, tmp
     assert "train.epochs" in refused(*arguments(digits, out, networks, "train.epochs=3"))
     assert "does not exist" in refused(*arguments(digits, out, networks, "--unlabelled", "nowhere"))
     assert "None of the networks" in refused(*arguments(digits, out, ["timm/no_such_net"]))
-    notes = write(tmp_path / "mine/leaderboard.json", "my notes")
-    assert "did not write it" in refused(*arguments(digits, notes.parent, networks))
-    assert notes.read_text() == "my notes"
+    names = "leaderboard.json search/state.json eval.json report.html config.yaml model_final.pth"
+    for number, name in enumerate([*names.split(), "log.txt", "metrics.json"]):
+        notes = write(tmp_path / f"mine{number}" / name, "my notes")
+        assert "did not write it" in refused(
+            *arguments(digits, tmp_path / f"mine{number}", networks)
+        )
+        assert notes.read_text() == "my notes"
     copy = shutil.copytree(trained.folder, tmp_path / "copy")
     assert "already holds a run" in refused(*arguments(digits, copy, networks))
 

@@ -15,6 +15,7 @@ from tests.marks import slow_except
 
 MINE = b"path,label\nthree weeks of work\n"
 BENCHMARKS = {"benchmark-loader", "benchmark-train"}
+TESTED_HERE = [name for name in COMMANDS if name != "auto"]  # tests/auto has its files
 QUICK = ["--rounds", "1", "--seconds", "0.01"]
 SHORT = ["train.max_iter=2", "train.checkpointer.period=1", "train.device=cpu"]
 
@@ -42,7 +43,7 @@ def calls(data, run):
     }
 
 
-@pytest.mark.parametrize("name", slow_except(COMMANDS, *COMMANDS.keys() - BENCHMARKS))
+@pytest.mark.parametrize("name", slow_except(TESTED_HERE, *set(TESTED_HERE) - BENCHMARKS))
 def test_a_users_file_at_every_path_that_a_command_writes(
     name, digits, trained, tmp_path, monkeypatch
 ):

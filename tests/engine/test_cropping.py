@@ -182,5 +182,6 @@ def test_resuming_makes_no_new_choice(setup, tmp_path, monkeypatch):
 
 def test_the_config_of_an_earlier_release_is_no_change():
     earlier = ["dataloader.squash=null", f"{TRANSFORM}.scale=[0.35,1.0]", f"{TRANSFORM}.flip=0.5"]
+    earlier.append(f"{TRANSFORM}.start_size=null")
     before, today = (dump_config(load_config("finetune", keys)) for keys in (earlier, []))
-    assert not differences(before, today) and len(differences(today, before)) == 3
+    assert not differences(before, today) and len(differences(today, before)) == 4

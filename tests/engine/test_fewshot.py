@@ -172,7 +172,8 @@ def rates(digits, *overrides, weights=None):
 
 def test_the_rates_follow_the_family_unless_they_are_set(digits):
     assert get_config("finetune").optimizer.lr == 0.01
-    assert rates(digits)[:2] == rates(digits, "model.model.name=mobilenet_v2")[:2] == (0.01, 1)
+    assert rates(digits)[:2] == (0.01, 1)
+    assert rates(digits, "model.model.name=mobilenet_v2") == (0.001, 1, True)
     lr, decay, fit_head = rates(digits, VIT)
     assert lr < 0.002 and decay < 1 and fit_head
     assert rates(digits, "model.model.name=convnext_tiny") == (lr, decay, True)

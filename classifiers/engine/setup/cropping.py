@@ -53,6 +53,7 @@ def choose_cropping(
     get_model: Callable[[], nn.Module],
     weights: Checkpoint | None,
     resume: bool = False,
+    evidence: Evidence | None = None,
 ) -> Resolved:
     """Puts the choice into the run's config, card and loaders. All ranks must call it.
 
@@ -61,6 +62,7 @@ def choose_cropping(
             The model is then moved to the device.
         resume: `weights` are the run's own, whose choice stands. A run of an earlier release has
             none, and gets the recipe's fallbacks, which were that release's values.
+        evidence: the test to use, if not the usual one.
     """
     if not (names := open_keys(job.cfg, run)):
         return run
@@ -70,7 +72,8 @@ def choose_cropping(
         return _apply(validated(Choice, values, "The checkpoint is damaged: suggested"), run)
     keeps_trained_head = bool(weights and weights.card and _suggested(run).get("has_head"))
     keeps_trained_head &= not run.cfg.train.fit_head  # which replaces it
-    choice, reasons = _decide(names, run, Evidence(job, run, get_model), keeps_trained_head)
+    evidence = evidence or Evidence(job, run, get_model)
+    choice, reasons = _decide(names, run, evidence, keeps_trained_head)
     if reasons:
         logger.info(f"Cropping:   {'; '.join(reasons)}. {_as_overrides(choice, run)}")
     return _apply(choice, run)

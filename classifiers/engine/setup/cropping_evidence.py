@@ -27,8 +27,10 @@ from classifiers.tasks import task_named
 class Evidence:
     """Tests whether a crop or a mirror harms a linear probe on a sample of training images."""
 
-    def __init__(self, job: Job, run: Resolved, get_model: Callable[[], nn.Module]) -> None:
-        self.job, self.run, self.get_model = job, run, get_model
+    def __init__(
+        self, job: Job, run: Resolved, get_model: Callable[[], nn.Module], max_sample: int = 2000
+    ) -> None:
+        self.job, self.run, self.get_model, self.max_sample = job, run, get_model, max_sample
         self.precision = job.feature_precision(run.card)
 
     def against(self, name: str) -> str | None:
@@ -114,7 +116,7 @@ class Evidence:
         """A run that trains gets a larger sample, since testing mirroring needs every class."""
         size = int(np.clip(len(self.run.train.dataset) // 10, 128, 1000))
         classes = len(self.run.card.class_names or ()) + 1  # some images may have no label
-        return min(max(size, 256, 4 * classes), 2000) if self.run.length.trains else size
+        return min(max(size, 256, 4 * classes) if self.run.length.trains else size, self.max_sample)
 
     @property
     def _whole_view(self) -> EvalTransform:

@@ -25,7 +25,7 @@ from classifiers.modeling.distillation import Distillation
 from classifiers.modeling.tuning import uses_channels_last
 from classifiers.tasks import task_named
 from classifiers.utils.errors import UserError, require, some_of
-from classifiers.utils.sizes import in_words, shape_of
+from classifiers.utils.sizes import as_size, in_words, shape_of
 
 logger = logging.getLogger(__name__)
 
@@ -75,7 +75,7 @@ def connect_teacher(
     columns = _matching_outputs(teacher.card, card)
     assert train.transform is not None
     student_size, transform = train.transform.size, copy.copy(train.transform)
-    teacher_size = teacher.card.preprocessing.image_size or student_size
+    teacher_size = as_size(teacher.card.preprocessing.image_size or student_size)
     transform.size = max(student_size, teacher_size, key=lambda size: math.prod(shape_of(size)))
     train.transform = train.loader.transform = transform
 
@@ -117,7 +117,9 @@ def _matching_outputs(teacher: ModelCard, student: ModelCard) -> list[int]:
     """Returns the place of each of the student's logits among the teacher's."""
 
     def kinds(card: ModelCard) -> dict[str, str]:
-        by_target = {name: target.task for target in card.targets for name in target.logit_names}
+        by_target: dict[str, str] = {
+            name: target.task for target in card.targets for name in target.logit_names
+        }
         return by_target or dict.fromkeys(card.class_names or (), card.task)
 
     known, wanted = kinds(teacher), kinds(student)
