@@ -32,7 +32,6 @@ RELEASE = "f1a6b38"
 ROOT_KEY = "dataloader.train.dataset.root"
 # The keys that today's code needs to read each dataset as the release does.
 DATASETS = {"signs": [], "grocery": ["dataloader.train.dataset.layout=leaf_folders"]}
-CIFAR_LONG = ["train.epochs=38"]  # the run that takes about as long as the release's
 HEADINGS = ("work", "against", "theirs", "ours", "our speed, as a multiple")
 
 Figures = dict[str, Any]
@@ -197,13 +196,11 @@ def fewshot(bench: Bench) -> Iterator[Row]:
 
 def cifar10(bench: Bench) -> Iterator[Row]:
     root = bench.data("cifar10-12k")
-    theirs, ours, longer = bench.in_turns(
+    theirs, ours = bench.in_turns(
         functools.partial(bench.train, "release", "cifar10", root, []),
         functools.partial(bench.train, "ours", "cifar10", root, []),
-        functools.partial(bench.train, "ours", "cifar10", root, CIFAR_LONG),
     )
     yield compare("`cifar10`", f"`{RELEASE}`", theirs, ours)
-    yield compare(f"`cifar10 {' '.join(CIFAR_LONG)}`", f"`{RELEASE}`", theirs, longer)
 
 
 def head(bench: Bench) -> Iterator[Row]:

@@ -52,9 +52,7 @@ def find_start(store: CheckpointStore, config: str, seed: int | None) -> Checkpo
     refused = list(filter(_prevents_resuming, changes))
     require(
         not refused,
-        f"A run cannot resume with these changes:{as_lines(refused)}\nUndo them, {_START_ANEW}. "
-        "If the recipe itself has changed, resume with "
-        f"--config-file {store.folder / 'config.yaml'}.",
+        f"A run cannot resume with these changes:{as_lines(refused)}\nUndo them, {_START_ANEW}.",
     )
     if changes:
         notes = {ChangeKind.INITIAL_WEIGHTS: " (used only at the start)"}

@@ -34,7 +34,7 @@ def build_network(
 
     Args:
         name: `resnet50` (torchvision), `timm/resnet18.a1_in1k`, `hf/facebook/dinov2-small`,
-            `hf/FOLDER`, `toynet`, `smallresnet` or `whitenednet`.
+            `hf/FOLDER`, `toynet` or `smallresnet`.
         pretrained: True, False, or the name of a set of torchvision weights.
         num_classes: the number of outputs. By default, it is that of the weights, or 1,000.
         image_size: the input size, for networks that are built for a single size, such as ViT.

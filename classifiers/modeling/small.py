@@ -1,4 +1,4 @@
-"""The small built-in networks: `ToyNet`, `SmallResNet` and `WhitenedNet`."""
+"""The two small built-in networks, `ToyNet` and `SmallResNet`."""
 
 from itertools import pairwise
 
@@ -77,60 +77,3 @@ class SmallResNet(nn.Module):
         blurred = nn.functional.avg_pool2d(images, 3, 1, 1, count_include_pad=False)
         images = 3 * (images - blurred) + 1.5 * blurred - blurred.mean(1, keepdim=True)
         return self.classifier(self.features(images).amax((2, 3)) / 4)
-
-
-class WhitenedNet(nn.Module):
-    """A network for images of about 32 pixels that learns in few epochs, after Jordan's airbench.
-
-    Its fixed first layer whitens each 2 x 2 patch of the image. The convolutions after it start
-    close to the identity (Dirac initialisation).
-
-    Args:
-        num_classes: the number of outputs.
-        width: a quarter of the number of features that the head receives.
-
-    Raises:
-        UserError: if `width` is not positive.
-    """
-
-    whitening: torch.Tensor
-
-    def __init__(self, num_classes: int = 1000, width: int = 32) -> None:
-        super().__init__()
-        require(width > 0, f"width must be positive, not {width}.")
-        self.register_buffer("whitening", _whitening_filters())
-        self.features = nn.Sequential(
-            nn.AvgPool2d(2, ceil_mode=True),
-            _convolution(len(self.whitening), 2 * width, pool=True),
-            _convolution(2 * width, 2 * width),
-            _convolution(2 * width, 4 * width, pool=True),
-            _convolution(4 * width, 4 * width),
-        )
-        for layer in self.features.modules():
-            if isinstance(layer, nn.Conv2d):
-                nn.init.dirac_(layer.weight[: layer.in_channels])
-            elif isinstance(layer, nn.BatchNorm2d):
-                layer.momentum = 0.4  # the weights change quickly, and the statistics must follow
-                layer.weight.requires_grad_(False)
-        self.classifier = nn.Linear(4 * width, num_classes, bias=False)
-
-    def forward(self, images: torch.Tensor) -> torch.Tensor:
-        patches = nn.functional.conv2d(images, self.whitening).relu_()
-        return self.classifier(self.features(patches).amax((2, 3)) / 4)
-
-
-def _whitening_filters() -> torch.Tensor:
-    """Returns 24 filters of 3 x 2 x 2: the principal components of a patch, with both signs.
-
-    In photographs these are close to brightness and two colour differences, each as the patch's
-    mean and its three Haar differences. Each filter is divided by the standard deviation of its
-    output, which we measured on normalised CIFAR-10 training images.
-    """
-    colours = nn.functional.normalize(torch.tensor([[1.0, 1, 1], [1, 0, -1], [1, -2, 1]]), dim=1)
-    haar = torch.tensor([[1.0, 1, 1, 1], [1, -1, 1, -1], [1, 1, -1, -1], [1, -1, -1, 1]]) / 2
-    deviations = torch.tensor(
-        [[3.54, 0.65, 0.70, 0.26], [0.97, 0.066, 0.081, 0.015], [0.45, 0.042, 0.049, 0.012]]
-    )
-    gains = (deviations.square() + 5e-3).rsqrt()  # the constant keeps noise from being amplified
-    filters = torch.einsum("ac,bp,ab->abcp", colours, haar, gains).reshape(12, 3, 2, 2)
-    return torch.cat([filters, -filters])

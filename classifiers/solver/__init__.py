@@ -1,8 +1,7 @@
 """Optimizers, schedules and EMA, and the fitting of linear heads, temperatures and thresholds."""
 
 from classifiers.solver.ema import MovingAverage
-from classifiers.solver.muon import Muon
 from classifiers.solver.parameters import parameter_groups
 from classifiers.solver.schedules import cosine_by_epoch, with_warmup
 
-__all__ = ["MovingAverage", "Muon", "cosine_by_epoch", "parameter_groups", "with_warmup"]
+__all__ = ["MovingAverage", "cosine_by_epoch", "parameter_groups", "with_warmup"]

@@ -25,9 +25,6 @@ OLD_DEFAULTS["afde526", "finetune"] = [
 ]
 OLD_DEFAULTS["f1a6b38", "finetune"] = OLD_DEFAULTS["f1a6b38", "fewshot"] = _FIXED_CROPPING
 
-# Recipes that now train another network. A release's run is repeated from its config.yaml.
-REPLACED_RECIPES = ["cifar10"]
-
 # Restores how releases 0.1 and 0.2 split data that has identical files or a column of patients.
 OLD_SPLIT = [
     "dataloader.train.dataset.keep_copies=true",

@@ -5,7 +5,7 @@ import timm
 import torch
 import torchvision
 
-from tests.compat.releases import OLD_DEFAULTS, RELEASES, REPLACED_RECIPES
+from tests.compat.releases import OLD_DEFAULTS, RELEASES
 from tests.compat.training import EVERYTHING, SHORT, assert_same_training
 from tests.helpers import Process
 
@@ -57,8 +57,6 @@ def test_a_recipe_ends_in_the_same_weights(release, today, runs, recipe, overrid
         arguments.append(f"train.init_checkpoint={weights}")
     old_run = release.train(runs.new("old_run", recipe), *arguments)
     old_defaults = OLD_DEFAULTS.get((release.name, recipe), [])
-    if recipe in REPLACED_RECIPES:
-        recipe = old_run.folder / "config.yaml"
     assert_same_training(
         today.train(runs.new("new_run", recipe), *old_defaults, *arguments), old_run
     )

@@ -33,7 +33,7 @@ def test_it_fills_the_table_and_continues_from_its_results(tmp_path):
     small = ["train.epochs=1", "dataloader.train.total_batch_size=4", "dataloader.image_size=32"]
     rows, _ = table(*small, "--rows", "finetune", "fewshot", "cifar10", "head")
     theirs, ours = (json.loads(line)["figures"] for line in results.read_text().splitlines()[:2])
-    assert len(rows) == 6 and rows[0][0] == "| `finetune` on `signs`"
+    assert len(rows) == 5 and rows[0][0] == "| `finetune` on `signs`"
     assert rows[0][3] == f"{ours['seconds']:.1f} s; {ours['accuracy']:.1%}"
     assert rows[0][4] == f"{theirs['seconds'] / ours['seconds']:.2f}x |"
 

@@ -1,15 +1,15 @@
-"""The provider of the built-in networks, `toynet`, `smallresnet` and `whitenednet`."""
+"""The provider of the built-in networks, `toynet` and `smallresnet`."""
 
 from typing import Any
 
 from torch import nn
 
 from classifiers.modeling.providers.generic import Provider, declared_head
-from classifiers.modeling.small import SmallResNet, ToyNet, WhitenedNet
+from classifiers.modeling.small import SmallResNet, ToyNet
 from classifiers.utils.errors import require
 from classifiers.utils.sizes import GivenSize
 
-NETWORKS = {"toynet": ToyNet, "smallresnet": SmallResNet, "whitenednet": WhitenedNet}
+NETWORKS = {"toynet": ToyNet, "smallresnet": SmallResNet}
 
 
 class BuiltinProvider(Provider):
