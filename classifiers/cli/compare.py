@@ -13,7 +13,15 @@ from classifiers.utils.files import write_json
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("first", type=Path, metavar="RUN", help="the output folder of a run")
-    add("others", type=Path, nargs="+", metavar="RUN", help="the runs to compare with that one")
+    add("second", type=Path, metavar="RUN", help="the run to compare with that one")
+    add(
+        "more",
+        type=Path,
+        nargs="*",
+        default=[],
+        metavar="RUN",
+        help="any further runs to compare with it",
+    )
     add("--json", type=Path, metavar="FILE", help="also write the result to this file")
     add_overwrite_argument(parser)
 
@@ -23,14 +31,14 @@ def run(args: argparse.Namespace) -> None:
     from classifiers.evaluation.compare import compare_runs, describe_comparison
     from classifiers.evaluation.overview import describe_runs, main_score
 
-    first, runs = args.first, [args.first, *args.others]
+    first, *others = runs = [args.first, args.second, *args.more]
     if args.json:
         names = ("eval.json", "predictions.csv", "config.yaml", "model_final.pth")
         inputs = [run / name for run in runs for name in names]
         outputs = claim({args.json: "comparison"}, args.overwrite, inputs)
-    comparisons = [compare_runs(first, other) for other in args.others]
+    comparisons = [compare_runs(first, other) for other in others]
     rows = [{"run": str(run), **main_score(run), **footprint(run)} for run in runs]
-    for other, comparison in zip(args.others, comparisons):
+    for other, comparison in zip(others, comparisons):
         print(describe_comparison(comparison, first, other), end="\n\n")
     print(describe_runs(rows, not any(each.get("not_compared") for each in comparisons)))
     if args.json:
