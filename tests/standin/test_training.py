@@ -77,7 +77,10 @@ def test_every_recipe(name, run, trained, steps, tmp_path):
     run.config = write(tmp_path / "small.py", WITH_A_SMALL_NETWORK.format(name=name))
     weights = f"train.init_checkpoint={trained.folder / 'model_final.pth'}"  # as if pretrained
     grows = "dataloader.train.dataset.transform.start_size=16"
-    run.train(*SHORT, *SMALL, weights, *([grows] if name == "imagenet_r50_fast" else []))
+    teacher = f"model.teacher={trained.folder / 'model_final.pth'}"
+    run.train(
+        *SHORT, *SMALL, weights, *{"imagenet_r50_fast": [grows], "distill": [teacher]}.get(name, [])
+    )
     assert_no_waits(steps)
 
 
