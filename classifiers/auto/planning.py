@@ -22,6 +22,7 @@ _GOOD, _NEARLY_PERFECT = 0.8, 0.95  # skills of a frozen head, between which tha
 _DATA_EXPONENT = 0.2  # the loss falls with about this power of the number of images
 _TRAINING_COST, _GROWING_COST = 2.9, 0.55  # of a step, as multiples of a forward pass
 _MIN_TO_HOLD_OUT, _MAX_FOR_HEAD = 1000, 50_000
+_FEW_PER_CLASS, _GAIN_OF_CROPS = 16, 0.05  # with so few images, a head gains from random crops
 _LATENCY_MARGIN = 1.1  # a later measurement must stay within the limit too
 
 
@@ -81,7 +82,9 @@ class Plan:
     Attributes:
         images, scored, unlabelled: the most training, validation and unlabelled images to use.
         blend: the share of the initial weights in the final ones, unless a hold-out says otherwise.
-        closing_seconds: the time that a run needs after its last step.
+        closing_seconds: the time that a run needs after its last step. For a frozen network, that
+            is the whole run.
+        head_crops: whether the head is also fitted on a random crop of each image.
     """
 
     method: Literal["frozen", "fine-tuned", "distilled"]
@@ -95,6 +98,7 @@ class Plan:
     closing_seconds: Finite = 0.0
     teacher: Trial | None = None
     unlabelled: Count = 0
+    head_crops: bool = False
 
 
 def is_fast_enough(trial: Trial, max_ms: float | None) -> bool:
@@ -131,7 +135,7 @@ def plans_for(
         return
     costs = Costs(trial, work, seconds)
     if images := _largest(_fewest_images(work), costs.most_for_head, costs.fits_frozen):
-        yield Plan("frozen", trial, _frozen_loss(trial, images, work), images, costs.scored)
+        yield _frozen(costs, images)
     if trial.skill is None:
         return
     if plan := _fine_tuning(costs):
@@ -139,6 +143,19 @@ def plans_for(
     for teacher in teachers if work.unlabelled else ():
         if teacher.loss < trial.loss and (plan := _distillation(costs, teacher)):
             yield plan
+
+
+def _frozen(costs: "Costs", images: int) -> Plan:
+    trial, work = costs.trial, costs.work
+    loss, seconds = _frozen_loss(trial, images, work), costs.frozen(images)
+    with_crops = seconds + costs.passing(images) + 3
+    # The folds have no crops, so their score would not be that of the model.
+    has_few = not costs.has_folds and work.training <= _FEW_PER_CLASS * work.num_logits
+    if crops := has_few and with_crops <= costs.seconds:
+        loss, seconds = loss * (1 - _GAIN_OF_CROPS), with_crops
+    return Plan(
+        "frozen", trial, loss, images, costs.scored, closing_seconds=seconds, head_crops=crops
+    )
 
 
 def _fine_tuning(costs: "Costs") -> Plan | None:

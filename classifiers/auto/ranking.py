@@ -32,7 +32,7 @@ from classifiers.tasks import Predictions
 from classifiers.utils.errors import Stopped, UserError, require
 
 logger = logging.getLogger(__name__)
-SHARE = 0.3  # of the budget, which the ranking may use
+SHARE = 0.3  # of the budget, which the ranking may use if the winner is then trained
 _CROPPING_SHARE, _VIEWS_TESTED = 0.07, 4.3  # of the budget; passes over the test's sample
 _FIRST_SAMPLE, _GROWTH = 128, 4
 _SHORT_BUDGET = 180  # seconds, below which the networks start at a smaller size
@@ -59,7 +59,7 @@ class Ranking:
         self.skipped: dict[str, str] = {}
         self._order = self._sample = np.empty(0, int)
         self._short_side, self._may_grow = 224, False
-        self._reserve = 0.0  # the seconds that must be left when the ranking ends
+        self._reserve = 0.0  # the seconds that must be left for training
 
     @property
     def trials(self) -> list[Trial]:
@@ -83,7 +83,12 @@ class Ranking:
             pass
 
     def _spare(self) -> float:
-        return self.budget.left() - self._reserve
+        """The seconds left for ranking. They include any that a frozen winner would not need."""
+        left, reserve = self.budget.left(), self._reserve
+        plan = best_plan(self.trials, self.work, left) if self.finalists else None
+        if plan and not plan.steps:
+            reserve = min(reserve, 1.25 * plan.closing_seconds + 5)
+        return left - reserve
 
     def _has_winner(self) -> bool:
         return any(is_fast_enough(trial, self.recipes.request.max_ms) for trial in self.trials)

@@ -82,7 +82,8 @@ class Training:
         if plan.scored and plan.scored < max(work.validation, work.test):
             keys[f"{TEST_DATASET}.max_images"] = plan.scored
         if not plan.steps:  # the one step of `fewshot` changes nothing, so it may be small
-            return keys | {"dataloader.train.total_batch_size": 2 * work.processes}
+            keys["dataloader.train.total_batch_size"] = 2 * work.processes
+            return keys | {"train.head_crops": plan.head_crops}
         steps = round(_EXTRA_STEPS * plan.steps)
         keys |= {
             "dataloader.train.total_batch_size": plan.batch,

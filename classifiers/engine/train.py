@@ -75,8 +75,7 @@ def do_train(
     precision, for_features = _choose_precisions(job, run, earlier)
     if cfg.train.fit_head and not saved:
         job.device.place(model, record.channels_last)
-        is_needed = bool(job.options.fit_head)
-        fit_head(model, run.card, run.train, run.test, for_features, is_needed, job.stop.received)
+        fit_head(model, run, job.options, for_features, job.stop.received)
     teaching = run.teacher and connect_teacher(run.teacher, model, run.card, run.train, job.device)
     trainer, average = build_trainer(
         model, run.train.loader, cfg.optimizer, cfg.train, precision, job.use_ipex, saved

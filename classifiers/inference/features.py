@@ -52,6 +52,15 @@ def plain_loader(card: ModelCard, train: Split, test: Split | None) -> Any:
     return loader
 
 
+def view_loader(train: Split, transform: Any) -> Any:
+    """Returns a loader of the training images with this transform. Random crops repeat."""
+    dataset = copy.copy(train.dataset)
+    dataset.transform = transform
+    loader = build_data_loader(dataset, 16, train.num_workers, training=False)
+    loader.unreadable = train.loader.unreadable  # so that each bad file is named once
+    return loader
+
+
 def features_of(
     model: Any,
     loader: Any,

@@ -15,6 +15,7 @@ FOLDS = 5
 _MAX_VALIDATED = 5000  # the most images that cross-validation uses
 _ENOUGH_HELD_OUT = 800  # for a large problem, no further fold is tried after this many images
 _SCALES = torch.logspace(-3.5, 1, 46)
+_LEAST_SPREAD = 1e-3  # of the features' size. Smaller differences are largely rounding errors.
 
 
 def choose_head(
@@ -65,7 +66,8 @@ def _choose_for_output(
     mean, variance = features.mean(0), features.var(0, correction=0)
     # some features may be constant
     spread = (variance + 0.01 * variance.mean()).sqrt().clamp(min=1e-12)
-    basis = torch.diag(1 / spread)
+    is_signal = variance.mean() > _LEAST_SPREAD**2 * mean.square().mean()
+    basis = torch.diag(is_signal / spread)
     # With fewer images than features, project onto the subspace that the images span. A head
     # for a number weighs each feature, so it needs the features as they are.
     if has_classes and len(features) < len(mean):

@@ -102,6 +102,16 @@ def test_other_weights_or_preprocessing_miss_the_cache(run, backbone, passes, mo
 
 
 @pytest.mark.slow
+def test_the_head_may_also_see_a_crop_of_each_image(run, backbone, digits, passes):
+    run.config = "fewshot"
+    run.train(*backbone)
+    plain, passes[:] = run.checkpoint()["model"]["model.head.weight"], []
+    run.train(*backbone, "train.head_crops=true", "--overwrite")
+    count = len(list((digits / "train").rglob("*.png")))
+    assert 0.5 * count < sum(passes) < 1.5 * count  # the images themselves are cached
+    assert not torch.allclose(run.checkpoint()["model"]["model.head.weight"], plain, atol=1e-3)
+
+
 def test_a_damaged_cache_only_costs_time(run, backbone, tmp_path):
     run.config = "fewshot"
     expected = run.train(*backbone).scores

@@ -118,3 +118,9 @@ def test_a_large_problem_takes_shortcuts_and_loses_no_accuracy(monkeypatch):
         accuracies.append((head(test).argmax(1) == labels).float().mean())
     assert len(folds) == (1 + 1) + (5 + 1)
     assert accuracies[0] > accuracies[1] - 0.005 > 0.5
+
+
+def test_rounding_errors_are_not_magnified_into_classes():
+    noise = torch.randn(40, 8, generator=torch.Generator().manual_seed(0))
+    head = choose_head(5 + 1e-6 * noise, torch.eye(2).repeat(20, 1), SingleLabel())
+    assert not head.weight.any() and head.bias.isfinite().all()

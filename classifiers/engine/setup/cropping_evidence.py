@@ -1,6 +1,5 @@
 """Tests a crop, a mirror or a smaller size on the frozen features of some training images."""
 
-import copy
 import dataclasses
 import functools
 from collections.abc import Callable
@@ -10,14 +9,14 @@ import numpy as np
 import torch
 from torch import nn
 
-from classifiers.data import EvalTransform, ImageSource, TrainTransform, build_data_loader
+from classifiers.data import EvalTransform, ImageSource, TrainTransform
 from classifiers.data.datasets.labels import rarest_labels
 from classifiers.data.preprocessing import eval_transform
 from classifiers.device.distributed import copy_from_main, on_main
 from classifiers.engine.job import Job
 from classifiers.engine.setup.resolve import Resolved
 from classifiers.inference.feature_cache import Cached, linear_head
-from classifiers.inference.features import Features, can_sample, features_of, groups_at
+from classifiers.inference.features import Features, can_sample, features_of, groups_at, view_loader
 from classifiers.modeling.tuning import uses_channels_last
 from classifiers.solver.output_probes import OutputProbes
 from classifiers.solver.probe import MIN_IMAGES, balanced_sample
@@ -135,13 +134,10 @@ class Evidence:
         )
 
     def _features(self, transform: Any, mirror: bool = False) -> Features:
-        train = self.run.train
-        dataset = copy.copy(train.dataset)
-        dataset.transform = transform
-        loader = build_data_loader(dataset, 16, train.num_workers, training=False)
-        loader.unreadable = train.loader.unreadable  # so that each bad file is named once
         model = _Mirrored(self._cached) if mirror else self._cached
-        return features_of(model, loader, self._sample, self.precision)
+        return features_of(
+            model, view_loader(self.run.train, transform), self._sample, self.precision
+        )
 
 
 class _Mirrored(nn.Module):
