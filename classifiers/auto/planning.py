@@ -128,9 +128,9 @@ def quick_frozen_plan(trials: Sequence[Trial], work: Workload, seconds: float) -
 
 
 def plans_for(
-    trial: Trial, teachers: Sequence[Trial], work: Workload, seconds: float
+    trial: Trial, trials: Sequence[Trial], work: Workload, seconds: float
 ) -> Iterator[Plan]:
-    """Yields each way to make `trial` the winner within `seconds`."""
+    """Yields each way to make `trial` the winner within `seconds`, given all the `trials`."""
     if not is_fast_enough(trial, work.max_ms):
         return
     costs = Costs(trial, work, seconds)
@@ -138,9 +138,10 @@ def plans_for(
         yield _frozen(costs, images)
     if trial.skill is None:
         return
-    if plan := _fine_tuning(costs):
+    rivals = (each for each in trials if is_fast_enough(each, work.max_ms))
+    if plan := _fine_tuning(costs, min([trial, *rivals], key=lambda each: each.loss)):
         yield plan
-    for teacher in teachers if work.unlabelled else ():
+    for teacher in trials if work.unlabelled else ():
         if teacher.loss < trial.loss and (plan := _distillation(costs, teacher)):
             yield plan
 
@@ -158,7 +159,8 @@ def _frozen(costs: "Costs", images: int) -> Plan:
     )
 
 
-def _fine_tuning(costs: "Costs") -> Plan | None:
+def _fine_tuning(costs: "Costs", leader: Trial) -> Plan | None:
+    """`leader` is the best frozen network."""
     trial, work = costs.trial, costs.work
     most = work.training - (
         min(work.training // 10, 2000) if work.training >= _MIN_TO_HOLD_OUT else 0
@@ -168,7 +170,7 @@ def _fine_tuning(costs: "Costs") -> Plan | None:
     )
     if not images:
         return None
-    batch, skill = costs.batch(images), trial.skill or 0
+    batch, skill = costs.batch(images), max(trial.skill or 0, leader.skill or 0)
     steps = min(costs.steps(images), _MAX_EPOCHS * images // batch)
     # Features that already suit the images have little to gain, and are easily made worse.
     room = min(max((_NEARLY_PERFECT - skill) / (_NEARLY_PERFECT - _GOOD), 0), 1)
@@ -178,6 +180,7 @@ def _fine_tuning(costs: "Costs") -> Plan | None:
         return None
     repetition = max(steps * batch / images / _EPOCHS_FOR_IT, steps / (5 * _STEPS_FOR_IT))
     gain = room * _BEST_GAIN * min(math.sqrt(steps / _STEPS_FOR_IT), repetition, 1)
+    gain *= leader.loss / (trial.loss or 1)  # few images seldom make up for much weaker features
     loss, blend = _frozen_loss(trial, images, work) * (1 - gain), round(2 * (1 - room)) / 4
     closing = costs.closing(images)
     return Plan("fine-tuned", trial, loss, images, costs.scored, steps, batch, blend, closing)

@@ -63,3 +63,14 @@ def test_pacing_ends_at_the_deadline_and_skips_evenly(slowdown, skips, monkeypat
     assert clock[0] == pytest.approx(min(slowdown, 1) * sum(seconds), rel=0.03)
     quarters = [sum(step // 50 == quarter for step in hook.steps) for quarter in range(4)]
     assert max(quarters) - min(quarters) <= 4
+
+
+def test_a_clearly_better_frozen_network_is_not_given_up_for_an_estimate():
+    """The figures are from three classes of Food-101, where the fine-tuned one scored worse."""
+    common = dict(num_images=128, score=None, first_score=None, setup_seconds=2, latency_ms=50)
+    common |= dict(parameters=4_000_000, num_features=768, can_grow=False)
+    small = Trial("small", 320, loss=0.335, skill=0.74, seconds=0.035, **common)
+    large = Trial("large", 224, loss=0.22, skill=0.86, seconds=0.25, **common)
+    work = Workload(240, 120, 0, 0, 3, 0.002, 1, None)
+    assert best_plan([small], work, 420).method == "fine-tuned"
+    assert best_plan([small, large], work, 420).trial == large
