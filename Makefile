@@ -1,15 +1,16 @@
 PYTHON := .conda/bin/python
-PROJECT := setup.py $(wildcard classifiers/data/images/csrc/*)
+PROJECT := setup.py runtime/pyproject.toml $(wildcard classifiers/data/images/csrc/*)
 
 .DELETE_ON_ERROR:
 .PHONY: setup setup-ipex setup-dali demo lint test drills test-slow test-standin test-services
 .PHONY: test-ipex test-dali test-install test-accuracy test-families test-compat test-sanitizers
-.PHONY: test-guides
+.PHONY: test-guides test-browser
 
 setup: .conda/.installed
 setup-ipex: .conda-ipex/.installed
 
-.conda/.installed: EXTRAS := export,avif,heic,dicom,hf,parquet,xlsx,remote,mlflow,wandb,test,lint
+.conda/.installed: EXTRAS := export,avif,heic,dicom,hf,parquet,xlsx,remote,mlflow,wandb,test,browser,lint
+.conda/.installed: RUNTIME := --editable './runtime[serve,openvino]'
 .conda-ipex/.installed: EXTRAS := ipex,test
 .conda-ipex/.created: PINS := pytorch=2.8
 .conda-ipex/.created: export CONDA_OVERRIDE_CUDA :=
@@ -21,7 +22,7 @@ setup-ipex: .conda-ipex/.installed
 
 .conda/.installed .conda-ipex/.installed: %/.installed: %/.created $(PROJECT)
 	$*/bin/python -m pip install --quiet --no-build-isolation --no-warn-conflicts \
-		--root-user-action=ignore --constraint $< --editable '.[$(EXTRAS)]'
+		--root-user-action=ignore --constraint $< --editable '.[$(EXTRAS)]' $(RUNTIME)
 	@$*/bin/python -m classifiers.device.hardware
 	touch $@
 
@@ -72,6 +73,9 @@ test-accuracy: setup
 
 test-guides: setup
 	$(PYTHON) -m pytest -q -n 2 -m guides tests/test_guides.py
+
+test-browser: setup
+	$(PYTHON) -m pytest -q -m browser tests/browser
 
 test-families: setup
 	$(PYTHON) -m pytest -q -n 2 -m 'families and not slow'

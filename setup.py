@@ -9,7 +9,7 @@ HERE = Path(__file__).parent
 C_SOURCES = "classifiers/data/images/csrc"
 C_DIGEST = runpy.run_path(str(HERE / "classifiers/data/images/extension.py"))["digest"]()
 EXTRAS = {
-    "export": ["onnx", "onnxruntime", "onnxscript"],
+    "export": ["onnx", "onnxruntime>=1.20", "onnxscript"],
     "hf": ["transformers>=5.27"],
     "mlflow": ["mlflow-skinny>=3", "sqlalchemy", "alembic"],  # the last two for a local store
     "wandb": ["wandb>=0.22"],
@@ -33,7 +33,9 @@ EXTRAS = {
         "pandas",
         "nbclient",
         "ipykernel",
+        "httpx",
     ],
+    "browser": ["playwright"],  # for the tests of the pages
     "lint": ["ruff==0.14.*", "mypy==2.5.*", "types-PyYAML", "types-tqdm"],
 }
 
@@ -58,7 +60,7 @@ setup(
     license="MIT",
     python_requires=">=3.11",
     packages=find_packages(include=["classifiers", "classifiers.*"]),
-    package_data={"": ["templates/*.html", "*.pyi", "py.typed"]},
+    package_data={"": ["*.html", "templates/*.html", "*.pyi", "py.typed"]},
     # detectron2 is absent on purpose: it is not on PyPI, so pip could not fetch it.
     install_requires=[
         "torch>=2.8",

@@ -17,12 +17,12 @@ from PIL import Image
 
 from classifiers.data import ImageDataset
 from classifiers.data.images import Picture
-from classifiers.data.images.picture import DecodedPicture
 from classifiers.data.preprocessing import eval_transform
 from classifiers.deploy.restore import restore
 from classifiers.inference.heatmaps import explain, overlay
 from classifiers.modeling import ClassificationNet, build_network
 from classifiers.modeling.providers import provider_named
+from classifiers.runtime.images.picture import DecodedPicture
 from classifiers.utils.sizes import shape_of
 
 SIDE = 224  # of a quarter

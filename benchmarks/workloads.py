@@ -65,7 +65,7 @@ def describe_machine() -> None:
     import torch
 
     from classifiers.device import select_device
-    from classifiers.device.host import usable_cores
+    from classifiers.runtime.cores import usable_cores
 
     device = select_device()
     result = {

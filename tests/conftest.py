@@ -5,6 +5,7 @@ import signal
 from pathlib import Path
 
 os.environ["OMP_NUM_THREADS"] = "1"  # the tests run side by side, and compare results bit for bit
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # some tests import ONNX Runtime themselves
 
 import pytest
 from hypothesis import settings
@@ -53,6 +54,14 @@ def trained(digits, tmp_path_factory):
     return run.train(
         "train.epochs=8", "model.model.options.width=8", "dataloader.train.batch_size=16"
     )
+
+
+@pytest.fixture(scope="session")
+def onnx_file(trained, tmp_path_factory):
+    """The export of `trained`."""
+    file = tmp_path_factory.mktemp("onnx") / "model.onnx"
+    helpers.succeeds("export", trained.folder / "model_final.pth", "--output", file)
+    return file
 
 
 @pytest.fixture(scope="session")

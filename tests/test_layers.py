@@ -16,6 +16,7 @@ from tests.helpers import ROOT
 
 # Lowest first. A package may import from earlier rows, but not from its own row or a later one.
 PACKAGES = [
+    ["runtime"],
     ["utils"],
     ["outputs"],
     ["config", "checkpoint", "device"],
@@ -52,7 +53,8 @@ DATA_PARTS = [
 
 FILES = {
     ".".join(file.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): file
-    for file in sorted((ROOT / "classifiers").rglob("*.py*"))
+    for folder in ("classifiers", "classifiers/runtime")  # the second is a link
+    for file in sorted((ROOT / folder).rglob("*.py*"))
     if file.suffix in (".py", ".pyi")  # a stub stands for the C extension
 }
 

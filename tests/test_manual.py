@@ -1,4 +1,4 @@
-"""The manual's Python runs. tests/deploy runs its ONNX example."""
+"""The manual's Python runs. tests/runtime runs its example of the runtime."""
 
 import re
 import sqlite3

@@ -13,8 +13,8 @@ import torch
 
 import classifiers
 from classifiers.data import ImageDataset
-from classifiers.data.images import general
 from classifiers.deploy.export import _onnx, _pt2, quiet
+from classifiers.runtime.images import general
 from tests.helpers import (
     ROOT,
     Runs,
@@ -139,7 +139,7 @@ def test_a_model_file_holds_no_path_or_name(name, private_run, tmp_path):
 @pytest.mark.parametrize("write_file", [_onnx, _pt2])
 def test_the_branches_of_a_graph_hold_no_stack_traces(write_file):
     class Branching(torch.nn.Module):
-        outputs = ("logits",)
+        outputs, ood_features = ("logits",), None
 
         def forward(self, images):
             values = images.float()

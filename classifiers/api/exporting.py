@@ -29,6 +29,7 @@ def export_checkpoint(
     overwrite: bool = False,
     int8: Place | None = None,
     max_loss: float | None = None,
+    format: str | None = None,
     **keys: Any,
 ) -> Exported:
     """Exports a checkpoint. An ONNX or `torch.export` file is then checked against it.
@@ -44,6 +45,7 @@ def export_checkpoint(
             and its validation images score the result.
         max_loss: the percentage points of accuracy, or of R² for a number, that `int8` may lose.
             The default is 2.
+        format: `native` makes `output` a folder that timm or transformers loads by itself.
         keys: options of that dataset, such as `label_column=1`.
 
     Returns:
@@ -53,26 +55,32 @@ def export_checkpoint(
         UserError: for invalid arguments, or if the exported model fails its check.
     """
     path = Path(output)
-    _check_options(path, int8, max_loss, keys)
+    _check_options(path, format, int8, max_loss, keys)
     inputs = [file for file in (checkpoint, config_file) if isinstance(file, str | os.PathLike)]
-    claim_model(path, overwrite, inputs)
+    claim_model(path / "model.safetensors" if format else path, overwrite, inputs)
     # Imported here, so that a refusal does not wait for torch.
     from classifiers.deploy.restore import restore
-    from classifiers.deploy.write_export import write_export
+    from classifiers.deploy.write_export import write_export, write_native
 
     restored = restore(checkpoint, config_file, overrides, ema)
+    if format:
+        return write_native(restored, path, overwrite)
     max_loss = MAX_LOSS if max_loss is None else max_loss
     return write_export(restored, path, overwrite, int8, max_loss, keys)
 
 
 def _check_options(
-    path: Path, int8: Place | None, max_loss: float | None, keys: dict[str, Any]
+    path: Path, form: str | None, int8: Place | None, max_loss: float | None, keys: dict[str, Any]
 ) -> None:
     flag = "--int8 (int8= in Python)"
+    is_file = path.suffix in (".onnx", ".pt2", ".safetensors")
+    require(form in (None, "native"), f"The only format to name is native, not {form!r}.")
     require(
-        path.suffix in (".onnx", ".pt2", ".safetensors"),
-        f"The output must end in .onnx, .pt2 or .safetensors, unlike {path}.",
+        is_file or form,
+        f"The output must end in .onnx, .pt2 or .safetensors, unlike {path}. For a folder, add "
+        "--format native (format='native' in Python).",
     )
+    require(not (form and is_file), f"The native format is a folder, so it cannot be {path}.")
     if int8 is None:
         require(max_loss is None, f"A largest loss has a meaning only with {flag}.")
         require(not keys, f"A dataset's keys ({', '.join(keys)}) have a meaning only with {flag}.")

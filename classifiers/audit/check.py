@@ -16,11 +16,11 @@ from classifiers.data.datasets.contrast import contrast_warning
 from classifiers.data.datasets.file_digests import digest_of
 from classifiers.data.datasets.groups import divided_groups
 from classifiers.data.images import Crop, open_picture
-from classifiers.data.images.deep import Levels
-from classifiers.data.images.picture import DeepPicture
 from classifiers.data.images.render import render
 from classifiers.data.index.catalog import SPLITS, TRAIN
 from classifiers.data.loading.threaded import map_in_threads
+from classifiers.runtime.images.deep import Levels
+from classifiers.runtime.images.picture import DeepPicture
 from classifiers.utils.logs import progress_bar
 
 FAULTS = ("unreadable", "leaks", "conflicts", "divided_groups")  # findings that need a fix

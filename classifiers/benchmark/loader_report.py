@@ -17,8 +17,8 @@ from classifiers.data import ImageDataset, TrainLoader, TrainTransform
 from classifiers.data.preprocessing import fill_geometry
 from classifiers.data.splits import open_training
 from classifiers.device import Device, select_device
-from classifiers.device.host import usable_cores
 from classifiers.modeling.config import inherited_preprocessing
+from classifiers.runtime.cores import usable_cores
 from classifiers.utils.errors import install_hint, require
 from classifiers.utils.sizes import shape_of
 

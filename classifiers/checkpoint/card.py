@@ -24,7 +24,6 @@ T = TypeVar("T")
 FORMAT_VERSION = 3  # Checkpoints and exports are written in this format. Earlier ones are read too.
 SINGLE_LABEL, MULTI_LABEL = "single_label", "multi_label"
 REGRESSION, MULTI_OUTPUT = "regression", "multi_output"
-LABEL_SEPARATOR = ";"  # between an image's labels in one cell of a CSV file
 GEOMETRY = ("image_size", "crop_ratio", "interpolation", "squash")  # keys under `dataloader`
 # Further keys under `dataloader`. They are copied to the transforms, which do not refer to them.
 PIXELS = ("pad", "intensity_range")

@@ -27,7 +27,7 @@ COMMANDS = {
     "preview": "draw what the network will see",
     "predict": "classify images with a checkpoint",
     "calibrate": "fit a checkpoint's probabilities and thresholds to a dataset",
-    "export": "write a checkpoint as ONNX, torch.export or safetensors",
+    "export": "write a checkpoint as ONNX, or in another form to deploy or share",
     "compare": "compare runs by their scores, speed and size",
     "pack": "write a dataset as tar shards",
     "doctor": "check that this machine trains correctly, and how fast",

@@ -1,4 +1,4 @@
-"""Exports a checkpoint to ONNX or torch.export and checks the result, or to safetensors."""
+"""Exports a checkpoint to ONNX, torch.export, safetensors, or a folder for timm or transformers."""
 
 from __future__ import annotations
 
@@ -18,7 +18,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=Path,
         required=True,
         metavar="FILE",
-        help="the file to write, ending in .onnx, .pt2 or .safetensors",
+        help="the file to write, ending in .onnx, .pt2 or .safetensors, or a folder with --format",
+    )
+    add(
+        "--format",
+        choices=["native"],
+        help="write a folder that timm or transformers loads by itself (default: by the suffix)",
     )
     add(
         "--int8",
@@ -42,6 +47,6 @@ def run(args: argparse.Namespace) -> None:
         from classifiers.data.command_line_keys import parse_scoring_keys
 
         keys = parse_scoring_keys(args.keys)
-    names = ("config_file", "overrides", "ema", "overwrite", "int8", "max_loss")
+    names = ("config_file", "overrides", "ema", "overwrite", "int8", "max_loss", "format")
     keys |= {name: getattr(args, name) for name in names}
     print(export_checkpoint(args.checkpoint, args.output, **keys))

@@ -6,9 +6,13 @@ import argparse
 import dataclasses
 import gc
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from classifiers.cli.arguments import add_checkpoint_arguments, positive
 from classifiers.utils.errors import require
+
+if TYPE_CHECKING:
+    from classifiers.engine.launch.launcher import Rank
 
 _FORMATS = ("table", "csv", "json")
 
@@ -77,6 +81,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--device", default="auto", help="auto (the default), cpu, cuda, cuda:1, xpu or mps")
     add(
+        "--num-gpus",
+        type=positive,
+        default=1,
+        metavar="N",
+        help="divide the images among N processes, one for each device (default: 1)",
+    )
+    add(
         "--max-unreadable",
         type=float,
         default=0.1,
@@ -85,21 +96,42 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def run(args: argparse.Namespace) -> None:
+def run(args: argparse.Namespace) -> int:
     # Importing torch creates a million objects, which the garbage collector would scan repeatedly.
     thresholds = gc.get_threshold()
     gc.set_threshold(1_000_000)
     try:
-        _predict(args)
+        return _predict(args)
     finally:
         gc.set_threshold(*thresholds)
 
 
-def _predict(args: argparse.Namespace) -> None:
+def _predict(args: argparse.Namespace) -> int:
     form = args.format or (args.output.suffix[1:].lower() if args.output else "table")
     require(form in _FORMATS, f"--output must end in .csv or .json, unlike {args.output}.")
     require(0 <= args.max_unreadable <= 1, "--max-unreadable is a share, from 0 to 1.")
     require(args.explain or args.explain_target is None, "--explain-target needs --explain DIR.")
+    if args.num_gpus == 1:
+        _write(args, form)
+        return 0
+    from classifiers.engine.launch.launcher import run_on_ranks
+
+    return run_on_ranks(args.argv, args.num_gpus, lambda rank: _run_rank(args, form, rank))
+
+
+def _run_rank(args: argparse.Namespace, form: str, rank: Rank) -> int:
+    from classifiers.device import select_device
+    from classifiers.engine.job import joined
+
+    device = select_device(args.device, rank.local_rank, rank.local_size)
+    device.activate(tf32=False, autotune=False)
+    args.device = str(device.torch)
+    with joined(device, rank):
+        _write(args, form)
+    return 0
+
+
+def _write(args: argparse.Namespace, form: str) -> None:
     from classifiers.deploy.predict_files import PredictOptions, predict_files
 
     names = [field.name for field in dataclasses.fields(PredictOptions)]

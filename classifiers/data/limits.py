@@ -37,8 +37,7 @@ MAX_NUMBER = 1e18
 MAX_FOLDER_DEPTH = 100
 MAX_PATH_LENGTH = 4096
 
-# Single files.
-MAX_PIXELS = 250_000_000  # the largest phone sensors have 200 million
+# Single files. The limit on pixels is in runtime/images/general.py.
 MAX_IMAGE_BYTES = 4_000_000_000  # of a file on disk
 MAX_MEMBER_BYTES = 1_000_000_000  # of an image in a zip archive, a shard or a store
 MAX_INFLATION = 200  # of an image in a zip archive, once it exceeds a worker's allowance

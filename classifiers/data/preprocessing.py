@@ -14,10 +14,10 @@ from classifiers.checkpoint.card import GEOMETRY, PIXELS
 from classifiers.config import target_of
 from classifiers.config.nodes import calls, fill, parameters_of
 from classifiers.data.datasets.image_dataset import ImageDataset
-from classifiers.data.images.deep import as_range
 from classifiers.data.splits import Split
 from classifiers.data.transforms import geometry
 from classifiers.data.transforms.geometry import EvalTransform, Transform
+from classifiers.runtime.images.deep import as_range
 from classifiers.utils.errors import require
 from classifiers.utils.sizes import GivenSize, as_size
 

@@ -1,7 +1,7 @@
 """Uses a trained checkpoint: prediction, calibration and export."""
 
 from classifiers.deploy.predictor import Predictor
-from classifiers.deploy.results import (
+from classifiers.runtime.results import (
     MultiOutputPrediction,
     NumberPrediction,
     Prediction,

@@ -10,11 +10,11 @@ from typing import Any, ClassVar
 import torch
 
 from classifiers.checkpoint import Calibration, ModelCard
-from classifiers.deploy.results import (
+from classifiers.runtime.outputs import class_result, number_result
+from classifiers.runtime.results import (
     MultiOutputPrediction,
     NumberPrediction,
     Prediction,
-    ThresholdedPrediction,
 )
 from classifiers.tasks import Classification, Part, task_named
 
@@ -79,22 +79,15 @@ class ClassDecoder(Decoder):
         return self.task.decisions(self.task.probabilities(scores), self.thresholds)
 
     def decode(self, paths: Sequence[str], scores: torch.Tensor, top_k: int) -> list[Prediction]:
-        probabilities, decisions = self._answers(scores)
-        best = probabilities.sort(descending=True, stable=True)  # ties are broken as in argmax
-        confidences = self.task.confidence(
-            self.task.probabilities(scores), self.thresholds
-        ).tolist()
-        results = []
-        for row, (path, order, values) in enumerate(zip(paths, best.indices, best.values)):
-            shown = decisions[row, order] | (torch.arange(len(order)) < top_k)
-            result = Prediction(path, self._named(order[shown]), values[shown].tolist())
-            if not self._predicts_top_class:
-                labels = self._named(decisions[row].nonzero()[:, 0])
-                result = ThresholdedPrediction(
-                    **vars(result), labels=labels, least_confidence=confidences[row]
-                )
-            results.append(result)
-        return results
+        probabilities, decisions = (answer.numpy() for answer in self._answers(scores))
+        confidences: list[float | None] = [None] * len(paths)
+        if not self._predicts_top_class:
+            task = self.task
+            confidences = task.confidence(task.probabilities(scores), self.thresholds).tolist()
+        return [
+            class_result(path, self.classes, probabilities[n], decisions[n], top_k, confidences[n])
+            for n, path in enumerate(paths)
+        ]
 
     def explained_logit(self, result: Prediction) -> int:
         """The most probable predicted class, or the most probable of all if none is predicted."""
@@ -109,9 +102,6 @@ class ClassDecoder(Decoder):
     def _answers(self, scores: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """Returns the probability of each of `classes`, and a mask of the predicted ones."""
         return self.task.probabilities(scores), self.decisions(scores)
-
-    def _named(self, numbers: torch.Tensor) -> list[str]:
-        return [self.classes[n] if self.classes else str(n) for n in numbers.tolist()]
 
 
 class FlagDecoder(ClassDecoder):
@@ -143,15 +133,8 @@ class NumberDecoder(Decoder):
         return torch.zeros_like(scores, dtype=torch.bool)
 
     def decode(self, paths: Sequence[str], scores: torch.Tensor, top_k: int) -> list[Prediction]:
-        margin = self.calibration.margin
-        return [
-            NumberPrediction(
-                path,
-                value=value,
-                interval=None if margin is None else (value - margin, value + margin),
-            )
-            for path, value in zip(paths, scores[:, 0].tolist())
-        ]
+        values, margin = scores[:, 0].tolist(), self.calibration.margin
+        return [number_result(path, value, margin) for path, value in zip(paths, values)]
 
 
 class MultiOutputDecoder(Decoder):

@@ -5,41 +5,52 @@ import io
 import json
 import logging
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import torch
 from torch import nn
-from torch.nn import functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from classifiers.checkpoint import FORMAT_VERSION
+from classifiers.checkpoint import FORMAT_VERSION, OODFeatures
 from classifiers.data import EvalTransform
-from classifiers.deploy.decoding import Decoder, NumberDecoder, decoder_for
+from classifiers.deploy.decoding import decoder_for
+from classifiers.deploy.export_check import Runner, check_runtime, check_scores, sample_images
 from classifiers.deploy.restore import Restored
+from classifiers.inference.feature_cache import apply_head, linear_head
 from classifiers.modeling import ClassificationNet
+from classifiers.runtime import Model
+from classifiers.runtime.metadata import KnownImages
+from classifiers.runtime.providers import import_onnxruntime, open_runner
 from classifiers.utils.errors import UserError, import_extra, require
 from classifiers.utils.files import atomic_write
-from classifiers.utils.sizes import Size, shape_of
 
-_TOLERANCE = 1e-3  # relative to the largest logit, or to 1 if that is larger
-_ROUNDING = 2 * torch.finfo(torch.float32).eps  # of a value in the user's units, relative to it
-Runner = Callable[[torch.Tensor], list[torch.Tensor]]  # runs an exported model on images
+FEATURES = "features"  # the tensor of an ONNX graph that tells unknown images
 
 
 class _Standalone(nn.Module):
-    """The module that is exported: uint8 images in, calibrated scores and any decisions out."""
+    """The module that is exported: uint8 images in, calibrated scores and any decisions out.
 
-    def __init__(self, restored: Restored) -> None:
+    Args:
+        ood_features: if given, the input of the head is a further output.
+    """
+
+    def __init__(self, restored: Restored, ood_features: OODFeatures | None) -> None:
         super().__init__()
-        self.net, self.decoder = restored.model, decoder_for(restored.card)
-        self.outputs = output_names(restored)
+        self.net: Any = restored.model
+        self.decoder, self.ood_features = decoder_for(restored.card), ood_features
+        self.outputs = [*output_names(restored), *[FEATURES] * bool(ood_features)]
+        # With a linear head, one forward pass gives both the features and the logits.
+        self.head = linear_head(self.net) if ood_features else []
 
-    def forward(self, images: torch.Tensor) -> torch.Tensor | tuple[torch.Tensor, torch.Tensor]:
-        scores = self.decoder.calibrated(self.net((images, None)))
-        return (scores, self.decoder.decisions(scores)) if len(self.outputs) > 1 else scores
+    def forward(self, images: torch.Tensor) -> torch.Tensor | tuple[torch.Tensor, ...]:
+        features = [self.net.features(images)] if FEATURES in self.outputs else []
+        logits = apply_head(self.head, features[0]) if self.head else self.net((images, None))
+        scores = self.decoder.calibrated(logits)
+        masks = [self.decoder.decisions(scores)] if "predicted" in self.outputs else []
+        return (scores, *masks, *features) if len(self.outputs) > 1 else scores
 
 
 def output_names(restored: Restored) -> list[str]:
@@ -83,79 +94,32 @@ def convert(restored: Restored, path: Path) -> tuple[bytes, float]:
     }
     if targets := restored.card.targets:
         metadata["targets"] = [target.to_dict() for target in targets]
+    model = _Standalone(restored, restored.ood_features if path.suffix == ".onnx" else None).eval()
     # A fused attention kernel has other strides than its traced form, which breaks BEiT's export.
     with quiet(), sdpa_kernel(SDPBackend.MATH), _explain_failure(path):
-        data, run = _WRITERS[path.suffix](
-            _Standalone(restored).eval(), _images(2, transform.size), metadata
-        )
-
-    worst, decoder = 0.0, decoder_for(restored.card)
-    for count in (1, 5):  # batch sizes other than the traced one
-        images = _images(count, transform.size)
-        with torch.no_grad():
-            expected = decoder.calibrated(net((images, None)))
-            scores, *masks = run(images)
-        error, largest = _difference(decoder, scores, expected)
-        require(
-            error <= _TOLERANCE * max(largest, 1),
-            f"The exported model's logits differ from the checkpoint's by {error:.3g}, so {path} "
-            "was not written. Try the other format (.onnx or .pt2).",
-        )
-        require(  # use the export's logits, since rounding may cross a threshold
-            all(torch.equal(mask, decoder.decisions(scores)) for mask in masks),
-            f"The exported model applies the thresholds wrongly, so {path} was not written. "
-            "Try the other format (.onnx or .pt2).",
-        )
-        worst = max(worst, error)
-    return data, worst
+        data, run = _WRITERS[path.suffix](model, sample_images(2, transform.size), metadata)
+    error = check_scores(restored, run, path)
+    if path.suffix == ".onnx":
+        check_runtime(restored, runtime_model(data), path)
+    return data, error
 
 
-def _difference(
-    decoder: Decoder, scores: torch.Tensor, expected: torch.Tensor
-) -> tuple[float, float]:
-    """Returns the largest difference in logits, and the largest expected logit.
-
-    Numbers are standardised again, so that the check does not depend on their units.
-    """
-    errors, sizes = (scores - expected).abs(), expected.abs()
-    for output in decoder.outputs:
-        if isinstance(output, NumberDecoder):
-            columns, target = output.part.logits, output.part.task.targets[0]
-            beyond_rounding = errors[:, columns] - _ROUNDING * abs(target.mean)
-            errors[:, columns] = beyond_rounding.clamp(min=0) / target.std
-            sizes[:, columns] = (expected[:, columns] - target.mean).abs() / target.std
-    return float(errors.max()), float(sizes.max())
+def import_onnx() -> ModuleType:
+    """Imports all that an export to ONNX needs, and returns `onnx`."""
+    import_onnxruntime()
+    names = ("onnxscript", "onnx")
+    return [import_extra(name, "export", " ".join(names)) for name in names][-1]
 
 
-def _images(count: int, size: Size) -> torch.Tensor:
-    """Returns test images of smooth colour patches.
-
-    Images of pure noise would all look alike to a network, which would hide differences.
-    """
-    coarse = torch.rand(count, 3, 6, 6, generator=torch.Generator().manual_seed(count))
-    return (255 * F.interpolate(coarse, shape_of(size), mode="bilinear")).to(torch.uint8)
-
-
-def onnx_packages() -> list[ModuleType]:
-    names = ("onnx", "onnxscript", "onnxruntime")
-    return [import_extra(name, "export", " ".join(names)) for name in names]
-
-
-def onnx_runner(data: bytes) -> Runner:
-    """Returns a function that runs the ONNX model on the CPU, with PyTorch's number of threads."""
-    *_, runtime = onnx_packages()
-    options = runtime.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
-    # Idle threads must not spin, because that would slow down another session.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    session = runtime.InferenceSession(data, options, providers=["CPUExecutionProvider"])
-    return lambda images: list(map(torch.from_numpy, session.run(None, {"images": images.numpy()})))
+def runtime_model(data: bytes) -> Model:
+    """Opens an ONNX model on the CPU, with PyTorch's number of threads."""
+    return Model(data, reject_unknown=None, num_threads=torch.get_num_threads())
 
 
 def _onnx(
     model: _Standalone, example: torch.Tensor, metadata: dict[str, Any]
 ) -> tuple[bytes, Runner]:
-    onnx_packages()
+    onnx, ood_features = import_onnx(), model.ood_features
     program = torch.onnx.export(
         model,
         (example,),
@@ -168,9 +132,14 @@ def _onnx(
     assert program is not None
     proto = program.model_proto
     _remove_annotations(proto)
-    for key, value in metadata.items():
-        proto.metadata_props.add(key=key, value=json.dumps(value))
-    return (data := proto.SerializeToString()), onnx_runner(data)
+    if ood_features:
+        declaration = onnx.ModelProto(graph={"output": [proto.graph.output.pop()]})
+        features = ood_features.features.float().numpy()
+        known = KnownImages(features, ood_features.threshold, declaration.SerializeToString())
+        metadata = metadata | {"unknown": known.to_dict()}
+    onnx.helper.set_model_props(proto, {key: json.dumps(value) for key, value in metadata.items()})
+    run = open_runner(data := proto.SerializeToString(), "cpu", torch.get_num_threads())
+    return data, lambda images: list(map(torch.from_numpy, run(images.numpy())))
 
 
 def _remove_annotations(message: Any) -> None:

@@ -1,14 +1,14 @@
 """Exports an int8 ONNX model, after comparing its score with that of the float32 model."""
 
+import dataclasses
 import json
 import math
 import statistics
-import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -16,17 +16,19 @@ import torch
 from classifiers.data import Batch, ImageDataset, build_data_loader
 from classifiers.data.loading.sampler import scramble
 from classifiers.deploy.decoding import ClassDecoder, Decoder, decoder_for
-from classifiers.deploy.export import Runner, convert, onnx_packages, onnx_runner, quiet
+from classifiers.deploy.export import convert, import_onnx, runtime_model
+from classifiers.deploy.export_check import check_runtime
 from classifiers.deploy.gain import truth_of
+from classifiers.deploy.int8_choice import choose_layers
+from classifiers.deploy.int8_graph import quantized
 from classifiers.deploy.restore import Restored
-from classifiers.inference.loop import readable_batches, run_batches
+from classifiers.inference.loop import readable_batches
+from classifiers.runtime import Model
 from classifiers.utils.errors import require
-from classifiers.utils.files import atomic_write, explain_write_errors
+from classifiers.utils.files import atomic_write
 
-CALIBRATION_IMAGES, SCORED_IMAGES = 256, 2000  # at most
+CALIBRATION_IMAGES, SCORED_IMAGES = 128, 2000  # at most
 _BATCH_SIZE, _TIMED_RUNS = 8, 15
-_PRODUCTS = ("Gemm", "MatMul")
-_AFTER_CONVOLUTIONS = ("Add", "Clip", "Concat", "MaxPool", "Relu")
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,7 @@ class Int8Report:
         num_changed: how many of them got another class from the int8 model. None for a number.
         num_threads: the number of CPU threads used for timing.
         comparisons: every score.
+        layers: how many layers are in int8, and how many could have been.
     """
 
     original: Measured
@@ -85,6 +88,7 @@ class Int8Report:
     num_changed: int | None
     num_threads: int
     comparisons: Sequence[Comparison]
+    layers: tuple[int, int] = (0, 0)
 
     @property
     def loss(self) -> float:
@@ -98,7 +102,8 @@ class Int8Report:
             (
                 "size",
                 *(f"{model.size / 1e6:,.2f} MB" for model in (before, after)),
-                f"{after.size / before.size:.0%} of the size",
+                f"{after.size / before.size:.0%} of the size, with {self.layers[0]} of "
+                f"{self.layers[1]} layers in int8",
             ),
             (
                 "an image",
@@ -124,16 +129,28 @@ def export_int8(
         UserError: if a score drops by more than `max_loss` percentage points.
     """
     original, error = convert(restored, path)
-    quantized = _quantize(original, _batches(train, CALIBRATION_IMAGES, "calibrating"))
-    report = _compare(restored, (original, quantized), _batches(val, SCORED_IMAGES, "scoring"))
+    training = (batch[0].numpy() for batch in _batches(train, CALIBRATION_IMAGES, "calibrating"))
+    model = import_onnx().load_from_string(original)
+    choice = choose_layers(
+        model, np.concatenate(list(training)), decoder_for(restored.card), max_loss
+    )
+    model = quantized(model, choice.layers, choice.statistics)
+    model.metadata_props.add(key="quantization", value=json.dumps("int8"))
+    scored = _batches(val, SCORED_IMAGES, "scoring")
+    report, shift = _compare(restored, (original, model.SerializeToString()), scored)
+    report = dataclasses.replace(report, layers=(len(choice.layers), choice.num_layers))
     require(
         report.loss <= max_loss,
         f"int8 loses {report.loss:.2f} points of {report.metric}, more than the {max_loss:g} "
         f"allowed, so {path} was not written.\n{report}\nTo accept that, set --max-loss "
         f"(max_loss= in Python) to {math.ceil(10 * report.loss) / 10:g}.",
     )
+    for entry in (entry for entry in model.metadata_props if entry.key == "unknown"):
+        known = json.loads(entry.value)
+        entry.value = json.dumps(known | {"threshold": known["threshold"] + shift})
+    check_runtime(restored, runtime_model(data := model.SerializeToString()), path, is_exact=False)
     with atomic_write(path) as file:
-        file.write(quantized)
+        file.write(data)
     return error, report
 
 
@@ -148,81 +165,30 @@ def _batches(dataset: ImageDataset, limit: int, title: str) -> Iterator[Batch]:
     require(count, f"None of these can be read: {dataset}. `classifiers check` says why.")
 
 
-def _quantize(original: bytes, batches: Iterator[Batch]) -> bytes:
-    onnx, *_ = onnx_packages()
-    from onnxruntime import quantization
-
-    images = ({"images": batch[0].numpy()} for batch in batches)
-
-    class Reader(quantization.CalibrationDataReader):
-        def get_next(self) -> Any:
-            return next(images, None)
-
-    model = onnx.load_from_string(original)
-    metadata = {entry.key: entry.value for entry in model.metadata_props}
-    with explain_write_errors(tempfile.gettempdir()), tempfile.TemporaryDirectory() as folder:
-        with quiet():
-            quantization.quantize_static(
-                model,
-                file := Path(folder, "int8.onnx"),
-                Reader(),
-                op_types_to_quantize=["Conv", *_PRODUCTS, *_AFTER_CONVOLUTIONS],
-                nodes_to_quantize=_nodes_to_quantize(model.graph),
-                per_channel=True,
-                reduce_range=True,  # x86 without VNNI adds pairs of products in 16 bits
-                activation_type=quantization.QuantType.QUInt8,
-                extra_options={
-                    "CalibMovingAverage": True,  # otherwise one outlier would widen every range
-                    # The logits keep their precision, and are never clipped.
-                    "OpTypesToExcludeOutputQuantization": list(_PRODUCTS),
-                },
-            )
-        model = onnx.load(file)
-    onnx.helper.set_model_props(model, metadata | {"quantization": json.dumps("int8")})
-    return model.SerializeToString()
-
-
-def _nodes_to_quantize(graph: Any) -> list[str]:
-    """Returns the nodes that have weights, and the nodes between convolutions.
-
-    A transformer's attention, normalisation and residual stream stay in float, because their
-    outliers do not fit in 8 bits.
-    """
-    constants = {tensor.name for tensor in graph.initializer}
-    names: list[str] = []
-    in_8_bits: set[str] = set()
-    for node in graph.node:
-        has_weights = len(node.input) > 1 and node.input[1] in constants
-        has_int8_inputs = in_8_bits.issuperset(
-            node.input[:1] if node.op_type == "Clip" else node.input
-        )
-        if node.op_type in _PRODUCTS and has_weights:
-            names.append(node.name)
-        elif node.op_type == "Conv" or (node.op_type in _AFTER_CONVOLUTIONS and has_int8_inputs):
-            names.append(node.name)
-            in_8_bits.update(node.output)
-    return names
-
-
-def _compare(restored: Restored, files: Sequence[bytes], batches: Iterator[Batch]) -> Int8Report:
-    decoder, runners = decoder_for(restored.card), list(map(onnx_runner, files))
-
-    def forward(batch: Batch) -> list[torch.Tensor]:
-        return [run(batch[0])[0] for run in runners]
-
-    parts = []
-    for batch, scores in run_batches(forward, batches):
-        images, labels = batch
-        parts.append((labels, *scores))
-    labels, *scores = map(torch.cat, zip(*parts))
-    comparisons = [row for output in decoder.outputs for row in _score(output, labels, scores)]
-    worst = max(comparisons, key=lambda comparison: comparison.loss)
+def _compare(
+    restored: Restored, files: Sequence[bytes], batches: Iterator[Batch]
+) -> tuple[Int8Report, float]:
+    """Scores both models. Also returns how much further from the training images int8 puts the
+    most distant validation images, which decide the threshold for unknown ones."""
+    decoder, models = decoder_for(restored.card), list(map(runtime_model, files))
+    parts, distances = [], []
+    for images, labels in batches:
+        scores, of_batch = zip(*(model.run(images.numpy()) for model in models))
+        parts.append((labels, *map(torch.from_numpy, scores)))
+        distances.append(of_batch)
+    labels, *all_scores = map(torch.cat, zip(*parts))
+    rows = [row for output in decoder.outputs for row in _score(output, labels, all_scores)]
+    worst = max(rows, key=lambda comparison: comparison.loss)
     # Alternate between the models, so that a busy machine slows both equally.
-    rounds = [[_seconds(run, images[:1]) for run in runners] for _ in range(_TIMED_RUNS)]
+    rounds = [[_seconds(model, images[:1]) for model in models] for _ in range(_TIMED_RUNS)]
     seconds = map(statistics.median, zip(*rounds))
     original, int8 = map(Measured, map(len, files), seconds, (worst.original, worst.int8))
     counts = worst.num_images, worst.num_changed, torch.get_num_threads()
-    return Int8Report(original, int8, worst.metric, *counts, comparisons)
+    shift = 0.0
+    if restored.ood_features:
+        furthest = np.sort(np.concatenate(distances, 1))[:, -max(len(labels) // 10, 1) :]
+        shift = float((furthest[1] - furthest[0]).mean())
+    return Int8Report(original, int8, worst.metric, *counts, rows), shift
 
 
 def _score(
@@ -261,7 +227,7 @@ def _cannot_score(name: str) -> str:
     )
 
 
-def _seconds(run: Runner, images: torch.Tensor) -> float:
+def _seconds(model: Model, images: torch.Tensor) -> float:
     start = time.perf_counter()
-    run(images)
+    model.run(images.numpy())
     return time.perf_counter() - start

@@ -3,25 +3,28 @@
 import contextlib
 import os
 import sys
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from detectron2.utils import comm
 from tqdm import tqdm
 
 from classifiers.data.datasets.unlabelled import LooseImages
 from classifiers.data.loading.unreadable import are_too_many
 from classifiers.data.storage.pack import pack_files
 from classifiers.deploy.decoding import ClassDecoder
+from classifiers.deploy.dividing import stream_together
 from classifiers.deploy.explaining import heatmap_files, write_heatmap
 from classifiers.deploy.predictor import Predictor
-from classifiers.deploy.results import Prediction
 from classifiers.deploy.writer import Writer
+from classifiers.device.distributed import gather_all
 from classifiers.outputs import claim
+from classifiers.runtime.results import Prediction
 from classifiers.utils.errors import require
 from classifiers.utils.files import atomic_write
-from classifiers.utils.logs import log_to_console
+from classifiers.utils.logs import log_nowhere, log_to_console
 
 
 @dataclass(frozen=True)
@@ -51,11 +54,15 @@ class PredictOptions:
 def predict_files(args: PredictOptions, form: str) -> None:
     """Writes a prediction for each image. `form` is `table`, `csv` or `json`.
 
+    In a job of several processes, all must call it, and the first one writes.
+
     Raises:
         UserError: if too many images are unreadable. The others' results are written first.
     """
-    with log_to_console(sys.stderr):
+    is_main = comm.is_main_process()
+    with log_to_console(sys.stderr) if is_main else log_nowhere():
         images = LooseImages(args.inputs)
+    require(len(set(gather_all(len(images)))) == 1, "The inputs changed while they were listed.")
     paths = list(map(images.path, range(len(images))))
     places = list(map(os.path.abspath, paths)) if args.explain else []  # some may be URLs
     heatmaps = heatmap_files(args.explain, places, args.inputs) if args.explain else []
@@ -63,7 +70,7 @@ def predict_files(args: PredictOptions, form: str) -> None:
     kinds |= {args.output: "predicted classes"} if args.output else {}
     packs = [file for name in args.inputs for file in pack_files(Path(name).expanduser())]
     inputs = [args.checkpoint, args.config_file, *args.inputs, *packs]
-    outputs = claim(kinds, args.overwrite, inputs, paths)
+    outputs = claim(kinds, args.overwrite, inputs, paths) if is_main else {}
     names = ("ema", "device", "batch_size", "reject_unknown", "flip_averaging", "intensity_range")
     options = {name: getattr(args, name) for name in names}
     options["num_workers"] = args.workers
@@ -80,12 +87,16 @@ def predict_files(args: PredictOptions, form: str) -> None:
         "For prediction intervals, run `classifiers calibrate` on it.",
     )
     logit, output = predictor.heatmap_subject(args.explain_target) if heatmaps else (None, None)
-    print(f"Using {predictor.restored} of {args.checkpoint}", file=sys.stderr)
     is_wide = form == "table" and len(decoder.outputs) > 1
     top_k, counts = args.top_k or (1 if form == "csv" or is_wide else 3), Counter[str]()
+    stream = stream_together(predictor, images, sys.maxsize if args.probabilities else top_k)
+    if not is_main:
+        with log_to_console(sys.stderr):  # each rank names the images that it cannot read
+            deque(stream, maxlen=0)
+        return
+    print(f"Using {predictor.restored} of {args.checkpoint}", file=sys.stderr)
 
     def results() -> Iterator[Prediction]:
-        stream = predictor.stream(images, sys.maxsize if args.probabilities else top_k)
         bar = tqdm(stream, total=len(images), leave=False, disable=None, unit=" images")
         for index, result in enumerate(bar):
             counts.update(unreadable=result.error is not None, unknown=bool(result.unknown))

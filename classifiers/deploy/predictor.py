@@ -11,17 +11,17 @@ from omegaconf import DictConfig
 from classifiers.config.overrides import Overrides
 from classifiers.data import build_data_loader
 from classifiers.data.datasets.unlabelled import LooseImages
-from classifiers.data.images.deep import GivenRange
 from classifiers.data.loading.sampler import evaluation_steps
 from classifiers.deploy.decoding import Decoder, decoder_for
 from classifiers.deploy.restore import restore
-from classifiers.deploy.results import MultiOutputPrediction, Prediction
 from classifiers.device import select_device
 from classifiers.inference.feature_cache import apply_head, linear_head
 from classifiers.inference.flipping import FlipAveraged
 from classifiers.inference.heatmaps import explain
 from classifiers.inference.loop import run_batches
 from classifiers.modeling.tuning import uses_channels_last
+from classifiers.runtime.images.deep import GivenRange
+from classifiers.runtime.results import MultiOutputPrediction, Prediction
 from classifiers.utils.errors import UnreadableImage, require, some_of, suggestion
 
 
@@ -203,19 +203,21 @@ class Predictor:
         images.checks_range = not self._is_range_stated
         return images
 
-    def _batches(self, images: LooseImages) -> Iterator[Any]:
+    def _batches(self, images: LooseImages, rank: int = 0, num_ranks: int = 1) -> Iterator[Any]:
         if not len(images):
             return
         workers = self.num_workers
         loader = build_data_loader(self._prepared(images), self.batch_size, workers, training=False)
         loader.device = self.device
-        # Load every batch here, even inside a distributed job.
-        yield from loader.load(evaluation_steps(len(images), self.batch_size))
+        # By default, load every batch here, even inside a distributed job.
+        yield from loader.load(evaluation_steps(len(images), self.batch_size, rank, num_ranks))
 
-    def stream(self, images: LooseImages, top_k: int = 5) -> Iterator[Prediction]:
-        """Yields the same results as `predict`, one at a time."""
+    def stream(
+        self, images: LooseImages, top_k: int = 5, rank: int = 0, num_ranks: int = 1
+    ) -> Iterator[Prediction]:
+        """Yields the same results as `predict`, one at a time, for this rank's turns of batches."""
         require(top_k > 0, f"top_k must be positive, not {top_k}.")
-        for batch, outputs in run_batches(self._run, self._batches(images)):
+        for batch, outputs in run_batches(self._run, self._batches(images, rank, num_ranks)):
             done = {
                 index: self.decoder.result_type(images.path(index), error=why)
                 for index, why in batch.unreadable.items()

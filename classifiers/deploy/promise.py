@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from classifiers.solver.aims import Aim
 from classifiers.solver.evidence import Evidence
 from classifiers.tasks.metrics import wilson_interval
-from classifiers.utils.errors import Spelling, UserError, some_of
+from classifiers.utils.errors import Spelling, some_of, user_error
 
 _CLASSES_SHOWN = 20
 
@@ -72,7 +72,7 @@ def promise_of(
         unit = "groups of images" if is_grouped else "images"
         names = [classes[label] for label in confirmed]
         failed_names = {label: classes[label] for label in failed}
-        raise UserError(lambda say: _refusal(evidence, aim, failed_names, names, unit, say))
+        raise user_error(lambda say: _refusal(evidence, aim, failed_names, names, unit, say))
     counts = {
         classes[label]: (
             threshold,

@@ -15,9 +15,9 @@ from classifiers.config import build, load_config
 from classifiers.config.nodes import calls, literal
 from classifiers.config.overrides import Overrides, keys_of
 from classifiers.data import preprocessing
-from classifiers.data.images.deep import GivenRange, IntensityRange, as_range
 from classifiers.modeling import ClassificationNet, build_model
 from classifiers.modeling.config import apply_card, fit_network, named_config
+from classifiers.runtime.images.deep import GivenRange, IntensityRange, as_range
 from classifiers.utils.errors import UserError, require
 
 

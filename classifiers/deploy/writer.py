@@ -10,16 +10,16 @@ from dataclasses import dataclass
 from typing import IO, Any
 
 from classifiers.deploy.decoding import Decoder
-from classifiers.deploy.results import (
+from classifiers.runtime.results import (
     MultiOutputPrediction,
     NumberPrediction,
     Prediction,
     ThresholdedPrediction,
+    json_fields,
 )
 from classifiers.utils.files import write_csv
 
 Cells = list[tuple[str, Any]]  # the title and the content of some cells of a CSV row
-_IMAGE_FIELDS = ("path", "error", "unknown")  # the fields that are not about one output
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Writer:
 
     def json(self, results: Iterable[Prediction]) -> None:
         for number, result in enumerate(results):
-            row = {k: v for k, v in _fields(result).items() if k != "unknown" or v is not None}
+            row = {k: v for k, v in json_fields(result).items() if k != "unknown" or v is not None}
             text = textwrap.indent(json.dumps(row | {"weights": self.weights}, indent=1), " ")
             self.file.write(("," if number else "[") + "\n" + text)
         self.file.write("\n]\n")
@@ -116,17 +116,3 @@ def _text(result: Prediction, decoder: Decoder) -> str:
     guesses = (f"{name} {p:.1%}" for name, p in zip(result.classes, result.probabilities))
     labels = f"[{result.prediction}]  " if isinstance(result, ThresholdedPrediction) else ""
     return labels + ", ".join(guesses)
-
-
-def _fields(result: Prediction) -> dict[str, Any]:
-    """A result's keys in JSON."""
-    image = {name: getattr(result, name) for name in _IMAGE_FIELDS}
-    if isinstance(result, MultiOutputPrediction):
-        outputs = {
-            name: {key: value for key, value in _fields(own).items() if key not in image}
-            for name, own in result.outputs.items()
-        }
-        return image | {"outputs": outputs}
-    if isinstance(result, NumberPrediction):
-        return image | {"value": result.value, "interval": result.interval}
-    return {"prediction": result.prediction, "confidence": result.confidence} | vars(result)

@@ -106,7 +106,7 @@ def extension(context: CheckContext) -> Outcome:
 
 
 def cores(context: CheckContext) -> Outcome:
-    from classifiers.device.host import usable_cores
+    from classifiers.runtime.cores import usable_cores
 
     usable, present = usable_cores(), os.cpu_count()
     summary = (

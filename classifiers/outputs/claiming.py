@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Literal
 
 from classifiers.outputs.record import RECORD_NAME, Record, record_of
-from classifiers.utils.errors import Message, Spelling, UserError, require, spelled
+from classifiers.utils.errors import Message, Spelling, UserError, require, spelled, user_error
 from classifiers.utils.files import (
     GuardedPath,
     Place,
@@ -70,7 +70,7 @@ class Output(GuardedPath):
             problem = f"{self.path} has been changed since this command wrote it."
         else:
             problem = f"{self.path} already exists, and this command did not write it."
-        return UserError(lambda say: f"{problem} {spelled(advice, say)}")
+        return user_error(lambda say: f"{problem} {spelled(advice, say)}")
 
     def replace_with(self, partial: Path, sha256: str | None) -> None:
         if self.if_not_ours == "set aside" and not self.is_free():

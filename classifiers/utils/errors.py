@@ -1,10 +1,13 @@
 """The errors that a command prints as a short message, without a traceback."""
 
 import difflib
-import importlib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from types import ModuleType
+
+from classifiers.runtime.errors import UnreadableImage as UnreadableImage
+from classifiers.runtime.errors import UserError as UserError
+from classifiers.runtime.errors import import_extra as import_extra
+from classifiers.runtime.errors import install_hint as install_hint
 
 
 @dataclass(frozen=True)
@@ -55,23 +58,12 @@ def spelled(message: Message, spelling: Spelling) -> str:
     return message(spelling) if callable(message) else message
 
 
-class UserError(ValueError):
-    """A mistake that the user can fix. The message names the cause and the fix.
-
-    Attributes:
-        python_message: the message for a caller in Python, if it mentions options.
-    """
-
-    python_message: str | None = None
-
-    def __init__(self, message: Message = "") -> None:
-        super().__init__(spelled(message, COMMAND_LINE))
-        if callable(message):
-            self.python_message = message(PYTHON)
-
-
-class UnreadableImage(UserError, OSError):
-    """An image file cannot be read or decoded. The message says why."""
+def user_error(message: Message) -> UserError:
+    """Returns an error whose message spells any options both for a command and for Python."""
+    error = UserError(spelled(message, COMMAND_LINE))
+    if callable(message):
+        error.python_message = message(PYTHON)
+    return error
 
 
 class Stopped(BaseException):
@@ -86,9 +78,9 @@ class Stopped(BaseException):
 
 
 def require(condition: object, message: Message) -> None:
-    """Raises `UserError(message)` unless `condition` is true."""
+    """Raises a `UserError` with this message unless `condition` is true."""
     if not condition:
-        raise UserError(message)
+        raise user_error(message)
 
 
 def suggestion(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str:
@@ -102,15 +94,3 @@ def some_of(names: Iterable[object], limit: int = 5) -> str:
     listed = [str(name) for name in names]
     rest = f" and {len(listed) - limit:,} more" if len(listed) > limit else ""
     return ", ".join(listed[:limit]) + rest
-
-
-def install_hint(extra: str, packages: str) -> str:
-    return f"`pip install '.[{extra}]'` in a clone of classifiers, or `pip install {packages}`"
-
-
-def import_extra(module: str, extra: str, packages: str) -> ModuleType:
-    """Imports an optional dependency, or says how to install it."""
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        raise UserError(f"{module} is not installed: {install_hint(extra, packages)}.") from error

@@ -7,6 +7,7 @@ import onnxruntime
 import pytest
 import torch
 
+from classifiers_runtime import Model
 from tests.compat import jobs
 from tests.compat.releases import OLD_DEFAULTS
 from tests.compat.training import (
@@ -16,7 +17,8 @@ from tests.compat.training import (
     assert_same_scores,
     assert_same_training,
 )
-from tests.helpers import Runs
+from tests.helpers import Runs, photo
+from tests.runtime.agreement import assert_same_results
 
 pytestmark = pytest.mark.compat
 
@@ -132,6 +134,9 @@ def test_an_export_is_the_same(release, today, made_by_release, tmp_path, case, 
     assert metadata["format_version"] == 3 > old_metadata.pop("format_version")
     assert_includes(metadata, old_metadata, "metadata")
     torch.testing.assert_close(logits, old_logits)
+    if suffix == ".onnx":
+        old, new = (Model(tmp_path / f"{each.name}.onnx")(photo()) for each in (release, today))
+        assert_same_results(old, new)
 
 
 @pytest.mark.parametrize(

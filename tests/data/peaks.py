@@ -18,12 +18,13 @@ from classifiers.data.datasets.unlabelled import LooseImages
 from classifiers.data.images import budget
 from classifiers.data.loading import gpu_pipeline, threaded
 from classifiers.data.packing.write import pack_dataset
+from classifiers.runtime.images import memory
 
 WORKERS = 8
 
 
 def shrink_the_budget():
-    budget.TOTAL, budget.ALLOWANCE = 30_000_000, 5_000_000
+    budget.TOTAL, memory.ALLOWANCE = 30_000_000, 5_000_000
     threaded._WAITING_BYTES = gpu_pipeline._BYTES_PER_BATCH = 10_000_000
 
 

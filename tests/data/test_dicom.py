@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from classifiers.data import ImageDataset, limits
+from classifiers.data import ImageDataset
 from classifiers.data.datasets.intensity import choose_range, sample_extents
-from classifiers.data.images import budget, dicom_file, open_picture, read_image
+from classifiers.data.images import open_picture, read_image
+from classifiers.runtime.images import dicom_file, general, memory
 from classifiers.utils.errors import UnreadableImage, UserError
 from tests.helpers import error_between, succeeds, write
 
@@ -144,7 +145,7 @@ def test_a_palette_is_applied():
         ("rtplan.dcm", {}, "without pixels"),
         ("rtdose.dcm", {}, "15 frames"),
         ("MR_truncated.dcm", {}, "damaged or truncated"),
-        ("CT_small.dcm", {"Rows": 60_000, "Columns": 60_000}, f"{limits.MAX_PIXELS:,} pixels"),
+        ("CT_small.dcm", {"Rows": 60_000, "Columns": 60_000}, f"{general.MAX_PIXELS:,} pixels"),
         ("MR_small_jp2klossless.dcm", {"Rows": 2}, "disagree on its size"),
     ],
 )
@@ -154,7 +155,7 @@ def test_what_is_not_one_image_is_explained(name, tags, reason):
 
 
 def test_a_deflated_file_has_a_limit(monkeypatch):
-    monkeypatch.setattr(budget, "ALLOWANCE", 100_000)
+    monkeypatch.setattr(memory, "ALLOWANCE", 100_000)
     with pytest.raises(UnreadableImage, match="inflate to more than"):
         read_image(FILES / "image_dfl.dcm")
 

@@ -12,7 +12,8 @@ from PIL import Image, ImageOps
 
 from classifiers import build_data_loader, read_image
 from classifiers.data import Crop, EvalTransform, ImageDataset, TrainTransform
-from classifiers.data.images import general, open_picture
+from classifiers.data.images import open_picture
+from classifiers.runtime.images import general
 from classifiers.utils.errors import UnreadableImage
 from tests.data.test_render import drawn
 from tests.helpers import encode, error_between, photo, write

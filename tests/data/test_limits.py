@@ -9,12 +9,12 @@ import zipfile
 import pytest
 
 from classifiers.data import ImageDataset, limits
-from classifiers.data.images import budget
 from classifiers.data.index.patterns import PathPattern
 from classifiers.data.layouts import table_candidate
 from classifiers.data.storage.folder import FolderStorage
 from classifiers.data.tables import table, table_text
 from classifiers.data.tables.cells import as_list
+from classifiers.runtime.images import memory
 from classifiers.utils.errors import UnreadableImage, UserError
 from tests.data import oversized
 from tests.data.reading import contents, make
@@ -238,7 +238,7 @@ def test_large_files_that_pose_as_images(tmp_path, monkeypatch):
         shard(tmp_path / "a.tar", files | {"a/0.cls": b"0", "a/1.cls": b"0"}),
     ]
     datasets = [ImageDataset(root, "all") for root in roots]
-    monkeypatch.setattr(budget, "ALLOWANCE", 1000)
+    monkeypatch.setattr(memory, "ALLOWANCE", 1000)
     for dataset in datasets:
         assert dataset.read(0) == real
         with pytest.raises(UnreadableImage, match="not an image"):

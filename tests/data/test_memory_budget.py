@@ -16,8 +16,9 @@ from PIL import Image
 from classifiers import build_data_loader
 from classifiers.data import EvalTransform, ImageDataset, TrainTransform
 from classifiers.data.datasets.unlabelled import LooseImages
-from classifiers.data.images import budget, colour, open_picture, picture
+from classifiers.data.images import budget, open_picture
 from classifiers.data.loading import gpu_pipeline, threaded
+from classifiers.runtime.images import colour, memory, picture
 from tests.helpers import Process, encode, error_between, photo, write
 
 
@@ -67,8 +68,8 @@ def test_finding_many_copies_takes_little_beyond_their_thumbnails(peaks):
 
 def hold(size, inside, peak):
     def work(_):
-        budget.claim(size // 2)
-        budget.claim(size)
+        memory.claim(size // 2)
+        memory.claim(size)
         with inside.get_lock():
             inside.value += 1
             peak.value = max(peak.value, inside.value)
@@ -103,11 +104,11 @@ def test_threads_and_forked_workers_share_one_budget(size, most):
 
 def test_a_worker_that_fails_or_is_killed_gives_its_room_back():
     def killed(_):
-        budget.claim(budget.TOTAL)
+        memory.claim(budget.TOTAL)
         os.kill(os.getpid(), signal.SIGKILL)
 
     def fails(_):
-        budget.claim(budget.TOTAL)
+        memory.claim(budget.TOTAL)
         raise OSError
 
     with pytest.raises(OSError):
@@ -121,7 +122,7 @@ def test_a_worker_that_fails_or_is_killed_gives_its_room_back():
 
 def test_worker_processes_take_turns_at_large_images(tmp_path, monkeypatch):
     monkeypatch.setattr(budget, "TOTAL", 1000)
-    monkeypatch.setattr(budget, "ALLOWANCE", 100)
+    monkeypatch.setattr(memory, "ALLOWANCE", 100)
     inside = multiprocessing.Value("i")
 
     def transform(image):

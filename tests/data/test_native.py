@@ -10,11 +10,12 @@ from PIL import Image
 
 from classifiers import build_data_loader
 from classifiers.data import EvalTransform, ImageDataset, TrainTransform
-from classifiers.data.images import budget, jpeg, render
+from classifiers.data.images import jpeg, render
 from classifiers.data.loading.native import native_pass
 from classifiers.data.loading.sampler import Step
 from classifiers.data.storage import shards
 from classifiers.data.storage.places import CHECKSUM
+from classifiers.runtime.images import jpeg_header, memory
 from classifiers.utils.errors import UnreadableImage
 from tests.helpers import encode, photo, succeeds, write, write_photos
 
@@ -49,7 +50,7 @@ TRANSFORMS = {
 
 def turned(image, orientation, **options):
     exif = Image.Exif()
-    exif.endian, exif[jpeg.ORIENTATION_TAG] = "<>"[orientation % 2], orientation
+    exif.endian, exif[jpeg_header.ORIENTATION_TAG] = "<>"[orientation % 2], orientation
     return encode(image, exif=exif, **options)
 
 
@@ -162,10 +163,10 @@ def test_the_loader_fills_in_what_it_leaves(tmp_path, monkeypatch):
 
 
 def test_it_leaves_images_that_need_the_shared_budget(dataset, monkeypatch):
-    monkeypatch.setattr(budget, "ALLOWANCE", 100_000)
+    monkeypatch.setattr(memory, "ALLOWANCE", 100_000)
     transform, claims = TrainTransform(100), []
     step, pixels, left = natively(dataset, transform)
-    monkeypatch.setattr(budget, "claim", claims.append)
+    monkeypatch.setattr(memory, "claim", claims.append)
     large = []
     for slot, index in enumerate(step.indices):
         claims.clear()

@@ -11,7 +11,9 @@ from torchvision import transforms as T
 
 from classifiers.data import Crop, EvalTransform
 from classifiers.data.images import jpeg, open_picture, render
-from classifiers.data.images.picture import DecodedPicture
+from classifiers.runtime.images import jpeg_header
+from classifiers.runtime.images.picture import DecodedPicture
+from classifiers.runtime.images.render import FILTERS
 from tests.helpers import encode, error_between, photo
 
 needs_kernel = pytest.mark.skipif(not render.kernel, reason="installed without a compiler")
@@ -78,7 +80,7 @@ def test_libjpeg_turbo_3_is_found():
 def test_a_region_has_exactly_the_pixels_of_the_whole(sampling, shape, progressive, reduction):
     width, height, (left, top, right, bottom) = shape
     data = jpeg_of(photo(width, height), sampling, progressive)
-    header = jpeg.read_header(data)
+    header = jpeg_header.read_header(data)
     left, top, right, bottom = (
         left // reduction,
         top // reduction,
@@ -128,7 +130,7 @@ def test_a_reduced_decode_does_not_shift_the_picture():
     st.integers(1, 500),
     st.integers(1, 500),
     st.sampled_from([0.875, 0.95, 1.0]),
-    st.sampled_from(list(render.FILTERS)[1:]),
+    st.sampled_from(list(FILTERS)[1:]),
 )
 def test_evaluation_matches_resize_and_centre_crop(width, height, ratio, method):
     image, out = photo(width, height), np.empty((3, 64, 64), np.uint8)

@@ -1,29 +1,24 @@
 import json
 import shutil
-import subprocess
 import sys
 
-import numpy as np
 import onnxruntime
 import pytest
 import torch
-from PIL import Image
 
-from classifiers import build_data_loader
+from classifiers import Predictor, build_data_loader
 from classifiers.data import EvalTransform, ImageDataset
-from classifiers.data.images import open_picture
 from classifiers.deploy import export
-from tests.helpers import error_between, photo, refused, succeeds
-from tests.test_manual import python_in
+from classifiers_runtime import Model
+from tests.helpers import refused, succeeds
+from tests.runtime.agreement import assert_same_results
 
 
 @pytest.fixture(scope="module")
-def exported(trained, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("exported")
-    for name in ("model.onnx", "model.pt2"):
-        assert "Checked with" in succeeds(
-            "export", trained.folder / "model_final.pth", "--output", folder / name
-        )
+def exported(trained, onnx_file, tmp_path_factory):
+    folder, weights = tmp_path_factory.mktemp("exported"), trained.folder / "model_final.pth"
+    shutil.copy(onnx_file, folder)
+    assert "Checked with" in succeeds("export", weights, "--output", folder / "model.pt2")
     return folder
 
 
@@ -35,6 +30,7 @@ def test_both_files_agree_with_evaluation(exported, trained, digits):
     metadata = {
         key: json.loads(text) for key, text in session.get_modelmeta().custom_metadata_map.items()
     }
+    assert metadata.pop("unknown") and [each.name for each in session.get_outputs()] == ["logits"]
     program = torch.export.load(
         exported / "model.pt2", extra_files=(extra := {"metadata.json": ""})
     )
@@ -52,38 +48,6 @@ def test_both_files_agree_with_evaluation(exported, trained, digits):
         )
 
 
-def test_the_manuals_lines_run_without_pytorch(exported, trained):
-    row = trained.predictions[7]
-    shutil.copy(row["path"], exported / "photo.jpg")
-    script = f"import sys; sys.modules['torch'] = None\n{python_in('exporting.md')}"
-    name, confidence = subprocess.check_output(
-        [sys.executable, "-c", script], cwd=exported, text=True
-    ).split()
-    assert name == row["prediction"] and float(confidence) == pytest.approx(
-        float(row["confidence"]), abs=0.01
-    )
-
-
-@pytest.mark.parametrize(
-    "form, orientation, subsampling",
-    [*(("JPEG", n, n % 3) for n in range(1, 9)), ("PNG", 6, 0), ("TIFF", 6, 0)],
-)
-def test_the_manuals_pixels_are_ours_for_a_large_image(
-    exported, form, orientation, subsampling, monkeypatch
-):
-    monkeypatch.chdir(exported)
-    (exif := Image.Exif())[274] = orientation
-    image = photo(403, 301)
-    if form == "PNG":
-        image.putalpha(photo(403, 301, seed=1).convert("L"))
-    image.save("photo.jpg", form, exif=exif, subsampling=subsampling)
-    exec(python_in("exporting.md"), theirs := {})
-    picture, ours = open_picture((exported / "photo.jpg").read_bytes()), np.empty((3, 32, 32), "u1")
-    EvalTransform(32, theirs["meta"]["interpolation"], crop_ratio=1).draw(picture, 0, ours)
-    errors = error_between(theirs["pixels"], ours)
-    assert errors.max() <= 1 and errors.mean() < (0.02 if form == "JPEG" else 0.2)
-
-
 @pytest.mark.parametrize("suffix", [".onnx", ".pt2"])
 def test_a_calibration_is_applied(suffix, exported, trained, digits, tmp_path):
     calibration = {"temperature": 4.0, "thresholds": [0.05, *[None] * 9], "aim": "recall"}
@@ -97,6 +61,7 @@ def test_a_calibration_is_applied(suffix, exported, trained, digits, tmp_path):
         assert json.loads(session.get_modelmeta().custom_metadata_map["calibration"]) == calibration
         outputs = session.run(["logits", "predicted"], {"images": images.numpy()})
         logits, predicted = map(torch.tensor, outputs)
+        assert_same_results(Model(out)(digits / "val"), Predictor(file)(digits / "val"))
     else:
         logits, predicted = torch.export.load(out).module()(images)
     plain = torch.export.load(exported / "model.pt2").module()(images)

@@ -12,9 +12,11 @@ from sklearn import metrics
 
 import classifiers
 from classifiers.data import EvalTransform, ImageDataset
-from classifiers.deploy import export, int8
+from classifiers.deploy import export, int8, int8_choice, int8_graph
+from classifiers.deploy.decoding import decoder_for
 from classifiers.deploy.labelled import open_splits
 from classifiers.deploy.restore import restore
+from classifiers_runtime import Model
 from tests.helpers import refused, succeeds, write
 
 
@@ -37,7 +39,9 @@ def quick(converted, trained, tmp_path, monkeypatch):
     return "export", trained.folder / "model_final.pth", "--output", tmp_path / "a.onnx"
 
 
-def test_the_file_is_int8_and_scores_what_is_printed(quick, trained, digits, monkeypatch):
+def test_the_file_is_int8_and_scores_what_is_printed(
+    quick, converted, trained, digits, monkeypatch
+):
     monkeypatch.setattr(logging.root, "handlers", [])
     output, file = succeeds(*quick, "--int8", digits, "--max-loss", 5), quick[-1]
     labels, logits = run_onnx(file, digits)
@@ -52,9 +56,33 @@ def test_the_file_is_int8_and_scores_what_is_printed(quick, trained, digits, mon
     assert 2 * 255 * largest < 2**15  # so that no CPU's sum of two products saturates
     assert {p.key: json.loads(p.value) for p in model.metadata_props}["quantization"] == "int8"
     assert not logging.root.handlers
+    marks = [Model(each, reject_unknown=True)(digits / "val") for each in (converted[0], file)]
+    assert sum(one.unknown != other.unknown for one, other in zip(*marks)) <= 1
+
+
+def test_a_sensitive_layer_stays_in_float(converted, trained, digits):
+    model = onnx.load_from_string(converted[0])
+    layers = int8_graph.layers_of(model.graph)
+    weights = {tensor.name: tensor for tensor in model.graph.initializer}
+    first, second = [node for node in model.graph.node if node.op_type == "Conv"][:2]
+    # The first layer's channels get very different scales, which the second layer undoes.
+    scales = np.geomspace(1, 1e4, weights[first.input[1]].dims[0], dtype=np.float32)
+    for name, factors in (
+        (first.input[1], scales[:, None, None, None]),
+        (first.input[2], scales),
+        (second.input[1], 1 / scales[:, None, None]),
+    ):
+        values = onnx.numpy_helper.to_array(weights[name]) * factors
+        weights[name].CopyFrom(onnx.numpy_helper.from_array(values, name))
+    dataset = ImageDataset(digits, "train", EvalTransform(32, crop_ratio=1))
+    images = next(int8._batches(dataset, 8, ""))[0].numpy()
+    decoder = decoder_for(restore(trained.folder / "model_final.pth").card)
+    choice = int8_choice.choose_layers(model, images, decoder, max_loss=4)
+    assert set(choice.layers) == set(layers[2:])
 
 
 def test_a_loss_is_refused_unless_accepted(quick, digits, monkeypatch):
+    monkeypatch.setattr(int8_choice, "_LEAST_NOISE", np.inf)
     batches = int8._batches
 
     def dark(dataset, limit, title):  # ranges from black images fit no digit
@@ -94,6 +122,9 @@ def test_several_labels_with_thresholds_and_a_datasets_keys(trained, digits, tmp
     exported = classifiers.export(checkpoint, tmp_path / "a.onnx", **options, **keys)
     labels, logits, predicted = run_onnx(exported.path, table, **keys)
     assert np.array_equal(predicted, 1 / (1 + np.exp(-logits)) > [0.9, 0.5] * 5)
+    val = ImageDataset(table, "val", **keys)
+    results = Model(exported)(map(val.path, range(len(val))))
+    assert [r.labels for r in results] == [list(map(str, np.flatnonzero(n))) for n in predicted]
     assert exported.int8.num_images == len(labels) and exported.int8.metric == "micro F1"
     f1 = metrics.f1_score(labels, predicted, average="micro")
     assert exported.int8.int8.score == pytest.approx(f1)

@@ -9,8 +9,10 @@ import torch
 import classifiers
 from classifiers import Predictor, UserError, build_data_loader
 from classifiers.data import EvalTransform, ImageDataset
+from classifiers_runtime import Model
 from tests.deploy.shades import known_rows, shades, train_on  # noqa: F401
 from tests.helpers import read_rows, refused, succeeds, write
+from tests.runtime.agreement import assert_same_results
 
 # ruff: noqa: F811
 
@@ -124,3 +126,9 @@ def test_a_damaged_interval_is_refused(calibrated, change, tmp_path):
     torch.save(content | {"calibration": content["calibration"] | change}, tmp_path / "a.pth")
     with pytest.raises(UserError, match="is damaged: calibration"):
         Predictor(tmp_path / "a.pth")
+
+
+def test_the_runtime_gives_the_same_fields(calibrated, shades, tmp_path):
+    inputs = [shades / "images", b"unreadable"]
+    model = Model(classifiers.export(calibrated, tmp_path / "a.onnx"), reject_unknown=True)
+    assert_same_results(model(inputs), Predictor(calibrated, reject_unknown=True)(inputs))

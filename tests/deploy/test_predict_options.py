@@ -1,5 +1,6 @@
 """Every class's probability, flip averaging and heatmaps, as `predict` gives them."""
 
+import contextlib
 import json
 import shutil
 
@@ -9,7 +10,7 @@ import torch
 from PIL import Image, ImageOps
 
 from classifiers import Predictor, UserError
-from tests.helpers import encode, photo, read_rows, refused, succeeds, write, write_photos
+from tests.helpers import Process, encode, photo, read_rows, refused, succeeds, write, write_photos
 
 
 def test_a_column_for_each_class(trained, digits, tmp_path):
@@ -93,3 +94,16 @@ def test_all_options_on_a_pack_and_an_archive_with_odd_class_names(trained, digi
     assert list(rows[0])[4:] == [f"probability_{name}" for name in names]
     assert len(rows) == len(list((tmp_path / "out").rglob("*.jpg"))) == 6
     assert [list(row.values())[1:] for row in rows] == [list(r.values())[1:] for r in rows[:2]] * 3
+
+
+def test_two_processes_write_what_one_does(trained, own_digits, tmp_path):
+    write(own_digits / "val/3/cut.jpg", b"cut")
+    predict = "predict", trained.folder / "model_final.pth", own_digits / "val", "-b", 6
+    succeeds(*predict, "--output", tmp_path / "one.json")
+    arguments = *predict, "--output", tmp_path / "two.json", "--num-gpus", 2, "--device", "cpu"
+    with contextlib.closing(
+        Process(["-m", "classifiers", *arguments], tmp_path / "log")
+    ) as process:
+        result = process.wait()
+    assert result.code == 0 and result.output.count("Classified 40 images") == 1, result.output
+    assert (tmp_path / "two.json").read_text() == (tmp_path / "one.json").read_text()

@@ -11,8 +11,10 @@ from sklearn import metrics
 
 import classifiers
 from classifiers import Predictor, UserError
+from classifiers_runtime import Model
 from tests.deploy.shades import known_rows, shades, train_on  # noqa: F401
 from tests.helpers import read_rows, refused, succeeds, write
+from tests.runtime.agreement import assert_same_results
 
 # ruff: noqa: F811
 
@@ -152,3 +154,9 @@ def test_int8_scores_each_output_and_the_file_describes_them(calibrated, shades,
     rows = exported.int8.comparisons
     assert {row.metric: row.int8 for row in rows} == pytest.approx(expected, abs=1e-4)
     assert exported.int8.loss == max(row.loss for row in rows) and expected["weight: R²"] > 0.5
+
+
+def test_the_runtime_gives_the_same_fields(calibrated, shades, tmp_path):
+    inputs = [shades / "images", b"unreadable"]
+    model = Model(classifiers.export(calibrated, tmp_path / "a.onnx"), reject_unknown=True)
+    assert_same_results(model(inputs), Predictor(calibrated, reject_unknown=True)(inputs))

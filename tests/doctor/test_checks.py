@@ -12,13 +12,14 @@ import torch.distributed as dist
 from classifiers.data import Batch
 from classifiers.data.images import jpeg, render
 from classifiers.data.loading import gpu_pipeline, loader
-from classifiers.device import Device, Precision, hardware, host
+from classifiers.device import Device, Precision, hardware
 from classifiers.doctor import samples, speed, steps
 from classifiers.doctor.checks import CHECKS
 from classifiers.doctor.context import CheckContext
 from classifiers.doctor.worker import run_check
 from classifiers.engine import train
 from classifiers.engine.launch.signals import StopRequest
+from classifiers.runtime import cores
 from classifiers.tasks import SingleLabel
 from tests.helpers import write
 
@@ -71,7 +72,7 @@ def test_the_hosts_shortcomings_are_warnings_with_a_fix(check, monkeypatch):
     for amount, status in ((8, "ok"), (0, "warning")):
         monkeypatch.setattr(jpeg, "library", lambda n=amount: n or None)
         monkeypatch.setattr(render, "kernel", amount or None)
-        monkeypatch.setattr(host, "usable_cores", lambda n=amount: n or 1)
+        monkeypatch.setattr(cores, "usable_cores", lambda n=amount: n or 1)
         usage = types.SimpleNamespace(free=amount << 30)
         monkeypatch.setattr(shutil, "disk_usage", lambda _, usage=usage: usage)
         fixes = {"libjpeg-turbo": "conda", "extension": "pip", "cores": "--cpus"}

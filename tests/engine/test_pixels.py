@@ -4,9 +4,6 @@ import base64
 import io
 import random
 import re
-import shutil
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -20,7 +17,8 @@ from classifiers.data import EvalTransform, ImageDataset, TrainTransform
 from classifiers.data.splits import Split
 from classifiers.modeling import ClassificationNet, build_model
 from classifiers.reporting.preview import views_of
-from tests.helpers import ROOT, TINY, Runs, refused, succeeds, write, write_photos
+from classifiers_runtime import Model
+from tests.helpers import TINY, Runs, refused, succeeds, write, write_photos
 
 KEYS = ["dataloader.image_size=[24,40]", "dataloader.pad=true"]
 KEYS += ["dataloader.intensity_range=[0,4080]"]
@@ -70,15 +68,12 @@ def test_scoring_follows_the_card(deep_run):
     assert "pad=False (theirs is True)" in scored.output
 
 
-def test_the_manuals_onnx_lines_follow_the_card(deep_run, tmp_path):
+def test_the_runtime_follows_the_card(deep_run, tmp_path):
     model, row = deep_run.folder / "model_final.pth", deep_run.predictions[7]
     assert "3 x 24 x 40" in succeeds("export", model, "--output", tmp_path / "model.onnx")
-    manual = (ROOT / "docs/exporting.md").read_text()
-    (code,) = re.findall(r"```python\n(import json\n.*?)```", manual, re.DOTALL)
-    shutil.copy(row["path"], tmp_path / "photo.jpg")
-    name, confidence = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path).split()
-    assert name.decode() == row["prediction"]
-    assert float(confidence) == pytest.approx(float(row["confidence"]), abs=0.01)
+    (result,) = Model(tmp_path / "model.onnx")(row["path"])
+    assert result.prediction == row["prediction"]
+    assert result.confidence == pytest.approx(float(row["confidence"]), abs=0.01)
 
 
 def test_the_report_shows_inputs(deep_run):

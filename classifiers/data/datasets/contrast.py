@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from classifiers.data.datasets.intensity import Extent, sample_extents
-from classifiers.data.images.deep import IntensityRange, Levels
+from classifiers.data.datasets.intensity import sample_extents
+from classifiers.runtime.images.deep import IntensityRange, Levels
+from classifiers.runtime.images.extent import Extent
 
 logger = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from classifiers.data.images.budget import within_budget
-from classifiers.device.host import usable_cores
+from classifiers.runtime.cores import usable_cores
 from classifiers.utils.logs import progress_bar
 
 _FILES_PER_TASK = 64

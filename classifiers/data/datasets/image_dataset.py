@@ -24,7 +24,6 @@ from classifiers.data.datasets.opening import DatasetOpener, name_root
 from classifiers.data.datasets.partition import DEFAULT_HOLDOUT, Partition
 from classifiers.data.datasets.sampling import sample_split
 from classifiers.data.images import Picture
-from classifiers.data.images.deep import GivenRange, as_range
 from classifiers.data.index.catalog import LEFT_OUT, TRAIN
 from classifiers.data.index.describe_targets import describe_targets
 from classifiers.data.index.names import class_name
@@ -32,6 +31,7 @@ from classifiers.data.index.read_options import ReadOptions
 from classifiers.data.index.relabel import require_keys_match
 from classifiers.data.storage.places import Places
 from classifiers.data.transforms.geometry import Transform
+from classifiers.runtime.images.deep import GivenRange, as_range
 from classifiers.utils.errors import require, some_of
 from classifiers.utils.urls import is_url
 

@@ -14,9 +14,9 @@ from classifiers.checkpoint.card import SINGLE_LABEL
 from classifiers.data.datasets.file_digests import read_digests
 from classifiers.data.images import Picture, open_picture
 from classifiers.data.images.budget import within_budget
-from classifiers.data.images.deep import IntensityRange
 from classifiers.data.storage.places import Places
 from classifiers.data.transforms.geometry import Transform
+from classifiers.runtime.images.deep import IntensityRange
 from classifiers.utils.sizes import shape_of
 
 

@@ -5,13 +5,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from classifiers.data.images.picture import (
-    DecodedPicture,
-    DeepPicture,
-    JpegPicture,
-    Picture,
-    Region,
-)
+from classifiers.data.images.picture import TurboJpegPicture
+from classifiers.runtime.images.colour import Region
+from classifiers.runtime.images.picture import DecodedPicture, DeepPicture, JpegPicture, Picture
 
 _OVERHEAD = 1000  # bytes of Python objects for each cached item
 
@@ -54,7 +50,7 @@ class MemoryCache:
         return picture
 
 
-class _CachedJpeg(JpegPicture):
+class _CachedJpeg(TurboJpegPicture):
     """A JPEG that caches its whole decoded image at each reduction that a crop requests."""
 
     def __init__(self, picture: JpegPicture, cache: MemoryCache) -> None:

@@ -15,12 +15,12 @@ import numpy as np
 
 from classifiers.data.datasets.digest_cache import catalog_digests
 from classifiers.data.datasets.file_digests import digest_of
-from classifiers.data.images import dicom_file
 from classifiers.data.index.catalog import Catalog
 from classifiers.data.index.connected_sets import connected_sets
 from classifiers.data.index.read_options import KEY_HINT, ReadOptions
 from classifiers.data.storage.base import Storage
-from classifiers.data.storage.walk import DICOM_SUFFIXES, IMAGE_SUFFIXES
+from classifiers.runtime.images import dicom_file
+from classifiers.runtime.images.file_names import DICOM_SUFFIXES, IMAGE_SUFFIXES
 from classifiers.utils.errors import UserError
 
 PATIENT, STUDY = "PatientID", "StudyInstanceUID"  # also values of `group_column`

@@ -7,11 +7,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from classifiers.checkpoint import Target
-from classifiers.checkpoint.card import LABEL_SEPARATOR, MULTI_LABEL, REGRESSION
+from classifiers.checkpoint.card import MULTI_LABEL, REGRESSION
 from classifiers.data.index.catalog import Catalog
 from classifiers.data.index.label_map import column_key
 from classifiers.data.tables.cells import NO_LABEL, as_flag
 from classifiers.data.tables.numbers import read_numbers
+from classifiers.runtime.results import LABEL_SEPARATOR
 from classifiers.utils.errors import UserError, require, some_of, suggestion
 
 

@@ -1,8 +1,8 @@
 """Limits the memory that all workers together use for decoding large images.
 
 A worker processes each image inside `within_budget`. Code that is about to allocate much memory
-calls `claim`, which waits until enough of the budget is free. The worker keeps what it claimed
-until it has finished with that image.
+calls `memory.claim`, which waits until enough of the budget is free. The worker keeps what it
+claimed until it has finished with that image.
 
 The budget is divided into shares, and holding a share means locking one byte of a temporary file.
 Forked workers therefore draw on the same budget, and a worker that is killed releases its shares.
@@ -23,19 +23,13 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
+from classifiers.runtime.images import memory
+
 T = TypeVar("T")
 # The budget in bytes. An image that needs more takes all of it, and so is decoded alone.
 TOTAL = 2_000_000_000
-ALLOWANCE = 128_000_000  # the bytes that each worker may use without claiming them
-# The most memory that one pixel takes, summed over its copies: decoded as RGB, turned upright, held
-# by Pillow, and encoded again.
-BYTES_PER_PIXEL = 13
 _SHARES = 64
 _GATE = _SHARES  # the byte after the shares
-
-
-class _Worker(threading.local):
-    shares: list[int] | None = None  # None outside `within_budget`
 
 
 def within_budget(work: Callable[[int], T], index: int) -> T:
@@ -43,24 +37,20 @@ def within_budget(work: Callable[[int], T], index: int) -> T:
 
     `work` must not keep a large picture after it returns, and must not wait for another worker.
     """
-    if _worker.shares is not None:
+    if memory.worker.wait_for:
         return work(index)
-    shares = _worker.shares = []
+    shares: list[int] = []
+    memory.worker.wait_for = functools.partial(_collect, shares)
     try:
         return work(index)
     finally:
-        _worker.shares = None
+        memory.worker.wait_for = None
         if shares:
             _release(shares)
 
 
-def claim(size: int) -> None:
-    """Waits until this worker may use `size` bytes in total.
-
-    Outside `within_budget`, it returns at once.
-    """
-    if size <= ALLOWANCE or (shares := _worker.shares) is None:
-        return
+def _collect(shares: list[int], size: int) -> None:
+    """Waits until a worker's `shares` cover `size` bytes."""
     count = min(-(-size * _SHARES // TOTAL), _SHARES)
     if count <= len(shares):
         return
@@ -112,10 +102,10 @@ def _file() -> int:
 
 def _reset_after_fork() -> None:
     """A forked process inherits the file, but none of its locks."""
-    global _worker, _gate, _taken
-    _worker, _gate, _taken = _Worker(), threading.Lock(), set()
+    global _gate, _taken
+    memory.worker.wait_for, _gate, _taken = None, threading.Lock(), set()
 
 
 # The file's locks keep out other processes, but not this one's threads.
-_worker, _gate, _taken = _Worker(), threading.Lock(), set[int]()
+_gate, _taken = threading.Lock(), set[int]()
 os.register_at_fork(before=_file, after_in_child=_reset_after_fork)

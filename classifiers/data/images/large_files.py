@@ -1,7 +1,8 @@
 """Checks a very large file, and reserves memory for it, before it is read."""
 
 from classifiers.data.images import budget
-from classifiers.data.images.general import has_image_signature
+from classifiers.runtime.images import memory
+from classifiers.runtime.images.general import has_image_signature
 from classifiers.utils.errors import UnreadableImage
 
 
@@ -21,4 +22,4 @@ def admit_large_file(head: bytes, size: int, limit: int) -> None:
     if not has_image_signature(head):
         raise UnreadableImage("not an image")
     # Reserve the whole budget, so that the worker need not wait again while it holds the file.
-    budget.claim(budget.TOTAL)
+    memory.claim(budget.TOTAL)

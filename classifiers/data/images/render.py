@@ -1,7 +1,6 @@
-"""Crops and resizes a picture, decoding as little of it as possible."""
+"""Crops and resizes a picture, with the C extension if it is built."""
 
-import math
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -9,63 +8,13 @@ from PIL import Image
 from torch.nn import functional as F
 
 from classifiers.data.images import extension
-from classifiers.data.images.picture import ORIENTATIONS, Picture, turn_upright
+from classifiers.runtime.images.picture import Picture
+from classifiers.runtime.images.render import Box, Crop, Renderer
 
 if TYPE_CHECKING:
     import classifiers.data.images._resize as kernel
 else:
     kernel = extension.load()  # or None
-
-Box = tuple[float, float, float, float]  # left, top, right, bottom
-
-# Each filter, with how far it reaches in output pixels.
-FILTERS = {"nearest": 1, "bilinear": 1, "bicubic": 2, "lanczos": 3}
-
-
-class Crop(NamedTuple):
-    """A box in the upright picture, and whether to flip it horizontally.
-
-    With `cut`, the result is that of "crop, then resize": the filter sees nothing outside the box.
-    Otherwise the result is that of "resize, then crop".
-    """
-
-    box: Box
-    flip: bool = False
-    cut: bool = True
-
-
-def stored_box(picture: Picture, box: Box) -> Box:
-    """Maps a box in the upright picture to the same area before EXIF rotation."""
-    transpose, mirror, flip_vertically = ORIENTATIONS[picture.orientation]
-    (left, top, right, bottom), (width, height) = box, picture.size
-    if mirror:
-        left, right = width - right, width - left
-    if flip_vertically:
-        top, bottom = height - bottom, height - top
-    return (top, left, bottom, right) if transpose else (left, top, right, bottom)
-
-
-def render(
-    picture: Picture,
-    crop: Crop,
-    out: np.ndarray,
-    interpolation: str = "bilinear",
-    oversampling: int = 1,
-) -> None:
-    """Writes the resized crop into `out`, a 3 x h x w uint8 array.
-
-    The picture may be decoded at a reduced scale, but at no less than `oversampling` times the size
-    of the output.
-    """
-    if picture.orientation == 1:
-        render_stored(picture, crop, out, interpolation, oversampling)
-        return
-    shape = (3, out.shape[2], out.shape[1]) if picture.orientation > 4 else out.shape
-    stored = np.empty(shape, np.uint8)
-    unturned = Crop(stored_box(picture, crop.box), False, crop.cut)
-    render_stored(picture, unturned, stored, interpolation, oversampling)
-    upright = turn_upright(stored.transpose(1, 2, 0), picture.orientation).transpose(2, 0, 1)
-    out[:] = upright[:, :, ::-1] if crop.flip else upright
 
 
 def scaled(picture: Picture, factor: float, interpolation: str = "bilinear") -> np.ndarray:
@@ -74,28 +23,6 @@ def scaled(picture: Picture, factor: float, interpolation: str = "bilinear") -> 
     out = np.empty((3, height, width), np.uint8)
     render(picture, Crop((0, 0, *picture.size)), out, interpolation, oversampling=2)
     return out.transpose(1, 2, 0)
-
-
-def render_stored(
-    picture: Picture, crop: Crop, out: np.ndarray, interpolation: str, oversampling: int
-) -> None:
-    """Like `render`, for a box of the picture as stored, which it does not turn upright."""
-    left, top, right, bottom = crop.box
-    step_x, step_y = (right - left) / out.shape[2], (bottom - top) / out.shape[1]
-    reduction = picture.reduction(min(step_x, step_y) / oversampling)
-    margin = 0 if crop.cut else FILTERS[interpolation] * max(step_x, step_y, 1)
-    x0, y0 = int(max(left - margin, 0) / reduction), int(max(top - margin, 0) / reduction)
-    x1 = math.ceil(min(right + margin, picture.width) / reduction)
-    y1 = math.ceil(min(bottom + margin, picture.height) / reduction)
-    pixels = picture.region((x0, y0, x1, y1), reduction)
-    # The box keeps its fractions: rounding it at a reduced scale would shift the picture.
-    box = (
-        left / reduction - x0,
-        top / reduction - y0,
-        right / reduction - x0,
-        bottom / reduction - y0,
-    )
-    resize(pixels, box, out, crop.flip, interpolation)
 
 
 def resize(pixels: np.ndarray, box: Box, out: np.ndarray, flip: bool, interpolation: str) -> None:
@@ -114,3 +41,7 @@ def resize(pixels: np.ndarray, box: Box, out: np.ndarray, flip: bool, interpolat
         size, method = (out.shape[2], out.shape[1]), Image.Resampling[interpolation.upper()]
         resized = np.asarray(Image.fromarray(pixels).resize(size, method, box)).transpose(2, 0, 1)
     out[:] = resized[:, :, ::-1] if flip else resized
+
+
+_renderer = Renderer(resize)
+render, render_stored = _renderer.render, _renderer.render_stored

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from classifiers.data.index.catalog import TRAIN, dev_is_a_split
 from classifiers.data.layouts.builder import ScanBuilder
 from classifiers.data.layouts.locate import Locator, split_of_path
-from classifiers.data.storage.walk import IMAGE_SUFFIXES, is_hidden
 from classifiers.data.tables.cells import is_image_name
 from classifiers.data.tables.table import Row, Table
+from classifiers.runtime.images.file_names import IMAGE_SUFFIXES, is_hidden
 from classifiers.utils.errors import UserError, some_of
 
 

@@ -18,8 +18,8 @@ from classifiers.data.layouts.trials import with_tried_choices
 from classifiers.data.layouts.zip_names import with_known_names
 from classifiers.data.storage.base import Storage
 from classifiers.data.storage.kinds import storage_at
-from classifiers.data.storage.walk import IMAGE_SUFFIXES
 from classifiers.data.tables.formats.unreadable import unreadable_labels
+from classifiers.runtime.images.file_names import IMAGE_SUFFIXES
 from classifiers.utils.errors import UserError, require
 
 _ARCHIVES = (".zip", ".gz", ".tgz", ".7z", ".rar")

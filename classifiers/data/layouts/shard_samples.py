@@ -8,9 +8,9 @@ from collections import defaultdict
 from typing import Any
 
 from classifiers.data import limits
-from classifiers.data.storage.walk import is_hidden
 from classifiers.data.storage.zip_archive import check_member_name
 from classifiers.data.tables.cells import is_image_name
+from classifiers.runtime.images.file_names import is_hidden
 from classifiers.utils.errors import UserError, require
 
 _LABEL_PARTS = ("label", "cls", "cls2", "class")  # as suffixes, or as keys in JSON

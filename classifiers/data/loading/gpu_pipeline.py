@@ -18,12 +18,15 @@ from torch.nn import functional as F
 from torchvision.io import ImageReadMode, decode_jpeg
 
 from classifiers.data.images import Crop, Picture
-from classifiers.data.images.picture import GIANT_PIXELS, ORIENTATIONS, JpegPicture, Region
-from classifiers.data.images.render import render_stored, stored_box
+from classifiers.data.images.picture import TurboJpegPicture
+from classifiers.data.images.render import render_stored
 from classifiers.data.loading.batch import Batch
 from classifiers.data.loading.threaded import BatchPlan, Slots, one_by_one
 from classifiers.data.transforms.geometry import Transform
 from classifiers.device import Device
+from classifiers.runtime.images.colour import Region
+from classifiers.runtime.images.picture import GIANT_PIXELS, ORIENTATIONS, JpegPicture
+from classifiers.runtime.images.render import stored_box
 from classifiers.utils.sizes import Size, shape_of
 
 logger = logging.getLogger(__name__)
@@ -72,7 +75,7 @@ def plan_on_device(
                 pixels = np.empty((3, *shape), np.uint8)
                 render_stored(picture, Crop(region), pixels, transform.interpolation, 2)
                 sample.pixels = torch.from_numpy(pixels)
-            elif on_host or type(picture) is not JpegPicture:
+            elif on_host or type(picture) is not TurboJpegPicture:
                 max_bytes = _BYTES_PER_BATCH // len(slots.indices)
                 sample.pixels = _crop_on_host(picture, region, max_bytes, transform, shape)
             else:

@@ -13,10 +13,11 @@ from ctypes import c_double, c_int32, c_int64
 import numpy as np
 
 from classifiers.data.datasets.image_source import ImageSource
-from classifiers.data.images import budget, general, inflate, jpeg, render
+from classifiers.data.images import inflate, jpeg, render
 from classifiers.data.loading.sampler import Step
 from classifiers.data.transforms import augment
 from classifiers.data.transforms.geometry import EvalTransform, TrainTransform, Transform
+from classifiers.runtime.images import general, memory
 from classifiers.utils.sizes import shape_of
 
 _CHOICES = len(augment.POLICY_OPERATIONS)
@@ -78,8 +79,8 @@ def _settings(transform: Transform, height: int, width: int) -> _Settings | None
         cubic=transform.interpolation == "bicubic",
         oversampling=transform.oversampling,
         pad=transform.pad,
-        allowance=budget.ALLOWANCE,
-        bytes_per_pixel=budget.BYTES_PER_PIXEL,
+        allowance=memory.ALLOWANCE,
+        bytes_per_pixel=memory.BYTES_PER_PIXEL,
         max_pixels=general.MAX_PIXELS,
         deflate=inflate.addresses(),
     )

@@ -17,11 +17,7 @@ from tqdm import tqdm
 from classifiers.data.datasets.file_digests import digest_of, read_digests
 from classifiers.data.datasets.image_dataset import ImageDataset
 from classifiers.data.datasets.opening import DatasetOpener, name_root
-from classifiers.data.images import dicom, open_picture
-from classifiers.data.images.deep import DeepView
-from classifiers.data.images.dicom_file import MissingDecoder, has_dicom_signature
-from classifiers.data.images.general import missing_decoder
-from classifiers.data.images.picture import DeepPicture, turn_upright
+from classifiers.data.images import open_picture
 from classifiers.data.images.render import scaled
 from classifiers.data.index.catalog import SPLITS, Catalog
 from classifiers.data.index.index_file import write_index
@@ -34,6 +30,11 @@ from classifiers.data.storage.pack import INDEX_NAME, STAGING_NAME, pack_files, 
 from classifiers.data.storage.pack_paths import remember_source_paths, without_source_paths
 from classifiers.data.storage.shard_writer import ShardWriter
 from classifiers.outputs import Output, claim, set_aside
+from classifiers.runtime.images import dicom
+from classifiers.runtime.images.deep import DeepView
+from classifiers.runtime.images.dicom_file import MissingDecoder, has_dicom_signature
+from classifiers.runtime.images.general import missing_decoder
+from classifiers.runtime.images.picture import DeepPicture, turn_upright
 from classifiers.utils.errors import require
 from classifiers.utils.files import explain_write_errors, sync_folder
 from classifiers.utils.urls import is_url

@@ -9,8 +9,6 @@ from typing import Self
 import numpy as np
 
 from classifiers.data import limits
-from classifiers.data.images import budget
-from classifiers.data.images.general import SIGNATURE_BYTES
 from classifiers.data.images.large_files import admit_large_file
 from classifiers.data.index.catalog import (
     Catalog,
@@ -18,6 +16,8 @@ from classifiers.data.index.catalog import (
 from classifiers.data.storage.base import ImageReader
 from classifiers.data.storage.folder import FolderStorage
 from classifiers.data.storage.places import CHECKSUM, DESCRIPTOR, OFFSET, SIZE, Places, place_table
+from classifiers.runtime.images import memory
+from classifiers.runtime.images.general import SIGNATURE_BYTES
 from classifiers.utils.errors import UnreadableImage
 
 _MAX_OPEN_SHARDS = 200
@@ -63,7 +63,7 @@ class ShardReader(ImageReader):
                 descriptor = os.open(self._files[shard], os.O_RDONLY)
                 if len(self._open) < _MAX_OPEN_SHARDS:
                     self._open.setdefault(shard, descriptor)
-            if size > budget.ALLOWANCE:
+            if size > memory.ALLOWANCE:
                 head = os.pread(descriptor, SIGNATURE_BYTES, offset)
                 admit_large_file(head, size, limits.MAX_MEMBER_BYTES)
             data = os.pread(descriptor, size, offset)

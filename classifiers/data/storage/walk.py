@@ -5,34 +5,16 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from classifiers.data import limits
-from classifiers.data.images.general import SIGNATURE_BYTES, has_image_signature
 from classifiers.data.storage.base import Storage
+from classifiers.runtime.images.file_names import IMAGE_SUFFIXES, OTHER_SUFFIXES, is_hidden
+from classifiers.runtime.images.general import SIGNATURE_BYTES, has_image_signature
 from classifiers.utils.errors import UserError
-
-DICOM_SUFFIXES = (".dcm", ".dicom", ".ima")
-IMAGE_SUFFIXES = (
-    *(".jpg", ".jpeg", ".png", ".webp", ".jpe", ".jfif", ".mpo", ".gif", ".bmp", ".tif", ".tiff"),
-    *(".avif", ".heic", ".heif", ".ppm", ".pgm", ".pbm", ".jp2", *DICOM_SUFFIXES),
-)
-# Never opened to look for an image. Camera raw files look like TIFFs, but give only a thumbnail.
-_OTHER_SUFFIXES = (
-    *(".txt", ".csv", ".tsv", ".json", ".xml", ".xmp", ".md", ".tar", ".gz", ".zip"),
-    *(".dng", ".cr2", ".nef", ".arw"),
-)
-_SYSTEM_NAMES = {
-    *("__macosx", "__pycache__", "thumbs.db", "ehthumbs.db", "desktop.ini", "@eadir", "icon\r"),
-    *("$recycle.bin", "system volume information", "lost+found", "dicomdir"),
-}
 
 
 class Entries(NamedTuple):
     folders: list[str]
     images: list[str]
     others: list[str]
-
-
-def is_hidden(name: str) -> bool:
-    return name.startswith((".", "~$")) or name.lower() in _SYSTEM_NAMES
 
 
 def list_folder(storage: Storage, folder: str) -> Entries:
@@ -51,7 +33,7 @@ def list_folder(storage: Storage, folder: str) -> Entries:
         path = os.path.join(folder, name)
         if is_folder or (is_folder is None and os.path.isdir(path)):
             entries.folders.append(name)
-        elif not lower.endswith(_OTHER_SUFFIXES) and _starts_like_image(storage, path):
+        elif not lower.endswith(OTHER_SUFFIXES) and _starts_like_image(storage, path):
             entries.images.append(name)
         elif is_folder is None and not os.path.exists(path):
             raise UserError(f"{path} is a link to nothing. Mend it or remove it.")

@@ -16,11 +16,11 @@ from collections.abc import Iterator, Sequence
 from typing import IO, Any
 
 from classifiers.data import limits
-from classifiers.data.images import budget
-from classifiers.data.images.general import SIGNATURE_BYTES
 from classifiers.data.images.large_files import admit_large_file
 from classifiers.data.index.ambiguity import Ambiguous
 from classifiers.data.index.encodings import ZIP_ENCODINGS
+from classifiers.runtime.images import memory
+from classifiers.runtime.images.general import SIGNATURE_BYTES
 from classifiers.utils.errors import UnreadableImage, UserError, require
 
 MISSING = (-1, 0, 0, 0)
@@ -163,7 +163,7 @@ class EntryReader:
     def read(self, entry: Entry, limit: int | None = None) -> bytes:
         """All of an image, checked; or up to `limit` of the first few bytes of any file."""
         _, stored, size, checksum = entry
-        if limit is None and max(size, stored) > budget.ALLOWANCE:
+        if limit is None and max(size, stored) > memory.ALLOWANCE:
             return self._read_large_image(entry)
         with self._opening(entry) as (start, is_deflated):
             wanted = stored if limit is None else min(stored, _FOR_THE_START)

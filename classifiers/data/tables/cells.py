@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from classifiers.data.index.ambiguity import Ambiguous
 from classifiers.data.index.read_options import KEY_HINT
-from classifiers.data.storage.walk import IMAGE_SUFFIXES
+from classifiers.runtime.images.file_names import IMAGE_SUFFIXES
 from classifiers.utils.errors import UserError
 
 Line = tuple[int, list[str]]  # its number in the file, and its cells

@@ -8,7 +8,6 @@ from typing import Any
 from classifiers.data.index.ambiguity import Ambiguous
 from classifiers.data.index.catalog import TEST, TRAIN, VAL, split_named
 from classifiers.data.index.read_options import ReadOptions
-from classifiers.data.storage.walk import IMAGE_SUFFIXES
 from classifiers.data.tables.cells import (
     LABEL_TITLES,
     MAX_CHOICES,
@@ -23,6 +22,7 @@ from classifiers.data.tables.cells import (
     title_key,
 )
 from classifiers.data.tables.table_text import TableText
+from classifiers.runtime.images.file_names import IMAGE_SUFFIXES
 
 _SUFFIX = "|".join(map(re.escape, IMAGE_SUFFIXES))
 _PATH_FIRST = re.compile(rf'([^"].*?(?:{_SUFFIX}))\s(.*)', re.IGNORECASE)

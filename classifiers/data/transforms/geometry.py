@@ -13,9 +13,11 @@ import numpy as np
 import torch
 
 from classifiers.data.images import Crop, Picture
-from classifiers.data.images.deep import GivenRange, IntensityRange, as_range
-from classifiers.data.images.render import FILTERS, render
+from classifiers.data.images.render import render
 from classifiers.data.transforms import augment as augmentation
+from classifiers.runtime.images.deep import GivenRange, IntensityRange, as_range
+from classifiers.runtime.images.framing import OVERSAMPLING, Framing, centred, fit_inside
+from classifiers.runtime.images.render import FILTERS
 from classifiers.utils.errors import require
 from classifiers.utils.sizes import GivenSize, Size, as_size, shape_of
 
@@ -73,15 +75,11 @@ class Transform:
 
     def window(self, picture: Picture, out: np.ndarray) -> np.ndarray:
         """Returns the part of `out` that the crop goes into, and fills any border with black."""
-        return _centred(out, *self.fitted(picture, out.shape[1:])) if self.pad else out
+        return centred(out, *self.fitted(picture, out.shape[1:])) if self.pad else out
 
     def fitted(self, picture: Picture, shape: Sequence[int]) -> tuple[int, int]:
         """Returns the height and width of the resized crop within an output of this shape."""
-        if not self.pad:
-            return shape[0], shape[1]
-        width, height = picture.size
-        factor = min(shape[0] / height, shape[1] / width)
-        return max(round(height * factor), 1), max(round(width * factor), 1)
+        return fit_inside(picture, shape) if self.pad else (shape[0], shape[1])
 
     def draw(self, picture: Picture, seed: int, out: np.ndarray) -> None:
         """Writes the transformed picture into `out`, a 3 x h x w uint8 array."""
@@ -94,13 +92,6 @@ class Transform:
             window[:] = pixels
         if self.augments:
             out[:] = self.augment(torch.from_numpy(out), rng).numpy()
-
-
-def _centred(out: np.ndarray, height: int, width: int) -> np.ndarray:
-    """Fills `out` with black, and returns a view of its centre."""
-    out[:] = 0
-    top, left = (out.shape[1] - height) // 2, (out.shape[2] - width) // 2
-    return out[:, top : top + height, left : left + width]
 
 
 class TrainTransform(Transform):
@@ -259,7 +250,7 @@ class EvalTransform(Transform):
         UserError: if an argument is out of range.
     """
 
-    oversampling = 2  # published accuracies come from full decodes; stay close to them
+    oversampling = OVERSAMPLING
 
     def __init__(
         self,
@@ -283,28 +274,12 @@ class EvalTransform(Transform):
         self.resize = as_size([max(int(side / ratio + 1e-6), 1) for side in shape_of(self.size)])
 
     def crop(self, width: int, height: int, rng: random.Random) -> Crop:
-        (rows, columns), resized = shape_of(self.size), self._resized(width, height)
-        if self.pad or (self.squash and resized[0] <= columns and resized[1] <= rows):
-            return Crop((0, 0, width, height))
-        (left, right), (top, bottom) = map(_centre, (width, height), resized, (columns, rows))
-        return Crop((left, top, right, bottom), cut=False)
+        return self.framing.crop(width, height)
 
     def window(self, picture: Picture, out: np.ndarray) -> np.ndarray:
-        if self.pad or min(shape_of(self.resize)) >= min(shape_of(self.size)):
-            return super().window(picture, out)
-        (rows, columns), (width, height) = shape_of(self.size), self._resized(*picture.size)
-        return _centred(out, min(height, rows), min(width, columns))
+        return self.framing.window(picture, out)
 
-    def _resized(self, width: int, height: int) -> tuple[int, int]:
-        rows, columns = shape_of(self.resize)
-        if self.squash:
-            return columns, rows
-        return max(columns, rows * width // height), max(rows, columns * height // width)
-
-
-def _centre(length: int, resized: int, kept: int) -> tuple[float, float]:
-    """Returns where the centre crop starts and ends along one axis, in the original's pixels."""
-    if resized < kept:
-        return 0, length
-    start = round((resized - kept) / 2)
-    return start * length / resized, (start + kept) * length / resized
+    @property
+    def framing(self) -> Framing:
+        """The geometry, which an exported model's runtime shares."""
+        return Framing(shape_of(self.size), shape_of(self.resize), self.squash, self.pad)

@@ -10,10 +10,10 @@ from classifiers.config import target_of
 from classifiers.data.datasets.image_dataset import ImageDataset
 from classifiers.data.datasets.image_source import ImageSource
 from classifiers.data.datasets.intensity import choose_range, require_known_range, sample_extents
-from classifiers.data.images.deep import IntensityRange, as_range
 from classifiers.data.preprocessing import node_below
 from classifiers.data.splits import Split
 from classifiers.device.distributed import on_main
+from classifiers.runtime.images.deep import IntensityRange, as_range
 
 logger = logging.getLogger(__name__)
 _KEY = "intensity_range"

@@ -5,12 +5,12 @@ from omegaconf import DictConfig
 
 from classifiers.checkpoint import Checkpoint, Preprocessing
 from classifiers.config.nodes import calls
-from classifiers.data.images.picture import DecodedPicture
 from classifiers.data.preprocessing import eval_transform, eval_transform_config
 from classifiers.data.transforms.geometry import EvalTransform
 from classifiers.modeling.config import named_config
 from classifiers.modeling.providers import provider_named
 from classifiers.modeling.providers.generic import Processor
+from classifiers.runtime.images.picture import DecodedPicture
 from classifiers.utils.errors import require
 from classifiers.utils.sizes import shape_of
 

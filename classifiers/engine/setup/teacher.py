@@ -13,7 +13,6 @@ from classifiers.checkpoint import DatasetRecord, ModelCard
 from classifiers.config.nodes import calls
 from classifiers.data import TrainTransform
 from classifiers.data.datasets.partly_labelled import PartlyLabelled
-from classifiers.data.images.deep import as_range
 from classifiers.data.splits import Split
 from classifiers.deploy.restore import Restored, restore
 from classifiers.device import Device
@@ -23,6 +22,7 @@ from classifiers.inference.feature_cache import with_cache
 from classifiers.modeling import ClassificationNet
 from classifiers.modeling.distillation import Distillation
 from classifiers.modeling.tuning import uses_channels_last
+from classifiers.runtime.images.deep import as_range
 from classifiers.tasks import task_named
 from classifiers.utils.errors import UserError, require, some_of
 from classifiers.utils.sizes import as_size, in_words, shape_of

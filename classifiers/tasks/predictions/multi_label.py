@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from classifiers.checkpoint.card import LABEL_SEPARATOR
+from classifiers.runtime.results import LABEL_SEPARATOR
 from classifiers.tasks.metrics import Counts
 from classifiers.tasks.predictions.base import Cells
 from classifiers.tasks.predictions.classes import ClassPredictions

@@ -14,6 +14,7 @@ from classifiers.data.storage.folder import FolderStorage
 from classifiers.data.storage.remote.refusals import Missing
 from classifiers.data.storage.remote.store import Object
 from classifiers.data.storage.remote.web import open_store
+from classifiers.runtime.images import memory
 from classifiers.utils.errors import UnreadableImage, UserError
 
 
@@ -90,8 +91,8 @@ class Mount(FolderStorage):
             raise UnreadableImage("No such object")
         if (size := min(stored.size, limit or stored.size)) > MAX_MEMBER_BYTES:
             raise UnreadableImage(f"it has {size:,} bytes, over the limit of {MAX_MEMBER_BYTES:,}")
-        if size > budget.ALLOWANCE:
-            budget.claim(budget.TOTAL)
+        if size > memory.ALLOWANCE:
+            memory.claim(budget.TOTAL)
         with self._noting():
             url = self.with_urls(os.path.normpath(path))
             return self.store.read(url, *(0, size) if limit else ()) if size else b""

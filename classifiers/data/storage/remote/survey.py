@@ -10,7 +10,7 @@ from classifiers.data.storage.pack import INDEX_NAME, STAGING_NAME
 from classifiers.data.storage.remote.refusals import Busy, Missing, Refused, Slow
 from classifiers.data.storage.remote.store import Object, Store
 from classifiers.data.storage.remote.web import WebStore
-from classifiers.data.storage.walk import IMAGE_SUFFIXES, is_hidden
+from classifiers.runtime.images.file_names import IMAGE_SUFFIXES, is_hidden
 from classifiers.utils.errors import UserError, require, some_of
 from classifiers.utils.links import is_link, split_query
 

@@ -15,14 +15,14 @@ from typing import Any
 import numpy as np
 from PIL import Image, TiffImagePlugin, UnidentifiedImageError, features
 
-from classifiers.data.images import budget
-from classifiers.data.images.colour import RgbView
-from classifiers.data.images.deep import DeepView, as_array, is_deep_grey
-from classifiers.data.images.dicom_file import SIGNATURE_END, has_dicom_signature
-from classifiers.data.images.jpeg import ORIENTATION_TAG
-from classifiers.data.limits import MAX_PIXELS
-from classifiers.utils.errors import UnreadableImage, install_hint
+from ..errors import UnreadableImage, install_hint
+from . import memory
+from .colour import RgbView
+from .deep import DeepView, as_array, is_deep_grey
+from .dicom_file import SIGNATURE_END, has_dicom_signature
+from .jpeg_header import ORIENTATION_TAG
 
+MAX_PIXELS = 250_000_000  # the largest phone sensors have 200 million
 SIGNATURE_BYTES = SIGNATURE_END  # the start of a file that is enough to recognise an image
 # Pillow's other formats are left out: some start other programs, and some have no signature.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "JPEG2000", "AVIF", "HEIF")
@@ -40,6 +40,10 @@ _DEEP_COLOUR_BYTES = 22  # the peak memory per pixel
 _DEEP_JPEG = re.compile(rb"\xff[\xc1-\xc3]\0[\x0b\x11]([\x09-\x10])")
 # For Pillow's row pointers and the resizing filters, which matter in a very thin image.
 _BYTES_PER_LINE = 64
+
+
+class TooManyPixels(UnreadableImage):
+    """An image has more than `MAX_PIXELS`."""
 
 
 def has_image_signature(head: bytes) -> bool:
@@ -69,7 +73,7 @@ def _formats() -> tuple[str, ...]:
 
 def check_size(width: int, height: int) -> None:
     if width * height > MAX_PIXELS:
-        raise UnreadableImage(f"{width} x {height} is beyond the limit of {MAX_PIXELS:,} pixels")
+        raise TooManyPixels(f"{width} x {height} is beyond the limit of {MAX_PIXELS:,} pixels")
 
 
 def decode(data: bytes, reduction: int = 1) -> tuple[np.ndarray, int]:
@@ -89,12 +93,12 @@ def opened(data: bytes, reduction: int = 1) -> Iterator[Image.Image]:
     """
     try:
         image = _open(data, reduction)
-        per_pixel = _PEAK_BYTES_PER_PIXEL.get(image.format or "", budget.BYTES_PER_PIXEL)
+        per_pixel = _PEAK_BYTES_PER_PIXEL.get(image.format or "", memory.BYTES_PER_PIXEL)
         per_pixel = _DEEP_COLOUR_BYTES if _is_deep_colour(image) else per_pixel
         size = per_pixel * image.width * image.height + _BYTES_PER_LINE * sum(image.size)
-        if size + len(data) > budget.ALLOWANCE:
+        if size + len(data) > memory.ALLOWANCE:
             del image  # merely opening an animation can fill a canvas
-            budget.claim(size + len(data))
+            memory.claim(size + len(data))
             image = _open(data, reduction)
         with image:
             yield image
@@ -103,7 +107,7 @@ def opened(data: bytes, reduction: int = 1) -> Iterator[Image.Image]:
     except UnidentifiedImageError:
         raise UnreadableImage(_why_unreadable(data)) from None
     except Image.DecompressionBombError:
-        raise UnreadableImage(f"beyond the limit of {MAX_PIXELS:,} pixels") from None
+        raise TooManyPixels(f"beyond the limit of {MAX_PIXELS:,} pixels") from None
     except Exception as error:  # a damaged file can make Pillow's parsers raise nearly anything
         raise UnreadableImage(f"damaged or truncated ({error})") from error
 

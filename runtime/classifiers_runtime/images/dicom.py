@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from classifiers.data.images import budget, dicom_file
-from classifiers.data.images.colour import RgbView
-from classifiers.data.images.deep import DeepView, Span
-from classifiers.data.images.general import check_size
+from . import dicom_file, memory
+from .colour import RgbView
+from .deep import DeepView, Span
+from .general import check_size
 
 _PEAK_BYTES_PER_PIXEL = 25
 # The tags that decide how grey values are shown. None of them describes the patient.
@@ -93,7 +93,7 @@ def shrunk(data: bytes, size: tuple[int, int]) -> bytes | None:
 def _decode(dataset: Any, file_size: int) -> np.ndarray:
     dicom_file.require_one_image(dataset)
     check_size(dataset.Columns, dataset.Rows)
-    budget.claim(2 * file_size + _PEAK_BYTES_PER_PIXEL * dataset.Columns * dataset.Rows)
+    memory.claim(2 * file_size + _PEAK_BYTES_PER_PIXEL * dataset.Columns * dataset.Rows)
     # The "enhanced" kinds of DICOM keep the rescale and the window in groups of tags.
     for groups in ("SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence"):
         for group in (dataset.get(groups) or [])[:1]:

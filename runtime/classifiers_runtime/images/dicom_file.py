@@ -16,8 +16,8 @@ from typing import IO, Any
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
-from classifiers.data.images import budget
-from classifiers.utils.errors import UnreadableImage, install_hint
+from ..errors import UnreadableImage, install_hint
+from . import memory
 
 SIGNATURE_END = 132  # `DICM` follows a preamble of 128 bytes, which may hold anything
 _PLUGINS = "`pip install pylibjpeg pylibjpeg-libjpeg pylibjpeg-openjpeg`"
@@ -83,7 +83,7 @@ def _check_inflated_size(file: IO[bytes]) -> None:
         file, False, True, stop_when=lambda tag, *_: tag >> 16 != 2
     )
     if meta.get("TransferSyntaxUID") == pydicom.uid.DeflatedExplicitVRLittleEndian:
-        limit = budget.ALLOWANCE
+        limit = memory.ALLOWANCE
         if len(zlib.decompressobj(-zlib.MAX_WBITS).decompress(file.read(), limit + 1)) > limit:
             raise UnreadableImage(f"it would inflate to more than the limit of {limit:,} bytes")
     file.seek(0)

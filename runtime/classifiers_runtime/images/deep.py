@@ -14,8 +14,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from PIL import Image
 
-from classifiers.data.images.colour import Region, RgbView, tiles
-from classifiers.utils.errors import require
+from ..errors import require
+from .colour import Region, RgbView, tiles
 
 OWN_RANGE = "image"  # the setting that uses each image's own minimum and maximum
 Span = tuple[float, float]

@@ -1,9 +1,10 @@
-"""The results of a `Predictor`."""
+"""The results of a `Predictor`, and of the runtime's `Model`."""
 
 from dataclasses import dataclass, field
 from typing import Any
 
-from classifiers.checkpoint.card import LABEL_SEPARATOR
+LABEL_SEPARATOR = ";"  # between an image's labels in one cell of a CSV file
+_IMAGE_FIELDS = ("path", "error", "unknown")  # the fields that are not about one output
 
 
 @dataclass
@@ -91,3 +92,17 @@ class MultiOutputPrediction(Prediction):
     def prediction(self) -> dict[str, Any] | None:
         """Each column's class or value, or None if the image is unreadable."""
         return {name: result.prediction for name, result in self.outputs.items()} or None
+
+
+def json_fields(result: Prediction) -> dict[str, Any]:
+    """Returns a result as `classifiers predict` and the server write it in JSON."""
+    image = {name: getattr(result, name) for name in _IMAGE_FIELDS}
+    if isinstance(result, MultiOutputPrediction):
+        outputs = {
+            name: {key: value for key, value in json_fields(own).items() if key not in image}
+            for name, own in result.outputs.items()
+        }
+        return image | {"outputs": outputs}
+    if isinstance(result, NumberPrediction):
+        return image | {"value": result.value, "interval": result.interval}
+    return {"prediction": result.prediction, "confidence": result.confidence} | vars(result)

@@ -1,0 +1,1 @@
+"""Decodes, crops and resizes images. Training and the runtime share this code."""

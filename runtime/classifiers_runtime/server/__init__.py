@@ -1,0 +1,1 @@
+"""Serves a model over HTTP. It needs the extra `serve`."""
