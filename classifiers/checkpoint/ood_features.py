@@ -51,8 +51,10 @@ class OODFeatures:
         # A new in-distribution image exceeds the distance of this rank with that probability.
         rank = min(math.ceil((len(distances) + 1) * (1 - SHARE_REJECTED)), len(distances))
         limit = float(distances.kthvalue(rank).values) if rank else 0.0
-        # The margin allows for another batch size or device, which rounds differently.
-        return cls(unfitted.features, limit + 1e-4)
+        # Another device or the runtime rounds differently, so stay clear of this image's distance,
+        # and of the next one's.
+        gap = float(distances.kthvalue(rank + 1).values) - limit if rank < len(distances) else 1
+        return cls(unfitted.features, limit + min(max(gap / 2, 1e-4), 1e-3))
 
     def distances(self, features: torch.Tensor, nearest: int = 1) -> torch.Tensor:
         """Returns each row's cosine distance to its `nearest`-th closest stored feature."""

@@ -1,6 +1,7 @@
 """`Model` returns classes and probabilities, or numbers, for new images."""
 
 import os
+import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -19,7 +20,7 @@ from .images.picture import Picture, open_picture
 from .images.render import Renderer, pillow_resize
 from .metadata import read_metadata
 from .outputs import result_of
-from .providers import metadata_texts, open_runner
+from .providers import Runner, metadata_texts, open_runner
 from .results import MultiOutputPrediction, NumberPrediction, Prediction
 
 _READER, _RENDERER = InputReader(files_at, open_picture), Renderer(pillow_resize)
@@ -80,6 +81,10 @@ class Model:
         self._stated_range = as_range(intensity_range)
         data += self._known.declaration if self._known else b""
         self._runner = open_runner(data, provider, self.num_threads)
+        # With enough images, a forward pass on each core is faster than one pass on all cores.
+        is_split = provider.lower().startswith("cpu") and self.num_threads > 1
+        self._for_one_core: bytes | Runner = data if is_split else self._runner
+        self._lock = threading.Lock()
 
     def predict(self, inputs: Any, top_k: int = 5) -> list[Prediction]:
         """Predicts the classes or the numbers of images.
@@ -102,14 +107,21 @@ class Model:
             return self.predict_batch(items, top_k)
         size = min(self.batch_size, -(-len(items) // self.num_threads))
         batches = (items[start : start + size] for start in range(0, len(items), size))
+        is_busy = len(items) >= self.num_threads
         with ThreadPoolExecutor(self.num_threads) as pool:
-            parts = pool.map(lambda batch: self.predict_batch(batch, top_k), batches)
+            parts = pool.map(lambda batch: self.predict_batch(batch, top_k, is_busy), batches)
             return [result for part in parts for result in part]
 
     __call__ = predict
 
-    def predict_batch(self, items: Sequence[Item], top_k: int) -> list[Prediction]:
-        """Decodes these images in the calling thread, and runs them in one forward pass."""
+    def predict_batch(
+        self, items: Sequence[Item], top_k: int, is_busy: bool = False
+    ) -> list[Prediction]:
+        """Decodes these images in the calling thread, and runs them in one forward pass.
+
+        Args:
+            is_busy: whether the other cores have batches of their own.
+        """
         images = np.empty((len(items), 3, *self.metadata.framing.size), np.uint8)
         results: dict[int, Prediction] = {}
         readable: list[int] = []
@@ -120,7 +132,7 @@ class Model:
             except UnreadableImage as error:
                 results[index] = _RESULT_TYPES.get(self.task, Prediction)(name, error=str(error))
         if readable:
-            scores, distances = self.run(images[: len(readable)])
+            scores, distances = self.run(images[: len(readable)], is_busy)
             for row, index in enumerate(readable):
                 result = result_of(self.metadata.outputs, items[index][0], scores[row], top_k)
                 if self._known and distances is not None:
@@ -128,17 +140,26 @@ class Model:
                 results[index] = result
         return [results[index] for index in range(len(items))]
 
-    def run(self, images: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+    def run(
+        self, images: np.ndarray, is_busy: bool = False
+    ) -> tuple[np.ndarray, np.ndarray | None]:
         """Takes N x 3 x height x width uint8 images that are already cropped and resized.
 
         Returns:
             Their scores, and their distances from the training images if `rejects_unknown`.
         """
-        outputs = self._runner(images)
+        runner = self._one_core_runner() if is_busy else self._runner
+        outputs = runner(images)
         scores = outputs[0]
         if self._averages_flips:
-            scores = (scores + self._runner(images[..., ::-1].copy())[0]) / 2
+            scores = (scores + runner(images[..., ::-1].copy())[0]) / 2
         return scores, self._known.distances(outputs[-1]) if self._known else None
+
+    def _one_core_runner(self) -> Runner:
+        with self._lock:
+            if isinstance(self._for_one_core, bytes):  # it is loaded on first use, to save memory
+                self._for_one_core = open_runner(self._for_one_core, "cpu", 1)
+            return self._for_one_core
 
     def ranged(self, name: str, picture: Picture) -> Picture:
         """Applies the intensity range. Raises `UserError` if it is in doubt for this picture."""

@@ -75,11 +75,10 @@ def _openvino(data: bytes, precision: str, num_threads: int) -> Runner:
     )
     settings = {"INFERENCE_PRECISION_HINT": precision, "INFERENCE_NUM_THREADS": num_threads}
     settings["ENABLE_CPU_PINNING"] = False  # the cores are shared with the decoding of images
-    compiled, own = core.compile_model(core.read_model(data), "CPU", settings), threading.local()
+    compiled, lock = core.compile_model(core.read_model(data), "CPU", settings), threading.Lock()
 
     def run(images: np.ndarray) -> list[np.ndarray]:
-        if not hasattr(own, "request"):
-            own.request = compiled.create_infer_request()
-        return list(own.request.infer([images]).to_tuple())
+        with lock:  # a call uses all cores, and two first calls at once can deadlock OpenVINO
+            return list(compiled([images]).to_tuple())
 
     return run

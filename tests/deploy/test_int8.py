@@ -64,13 +64,16 @@ def test_a_sensitive_layer_stays_in_float(converted, trained, digits):
     model = onnx.load_from_string(converted[0])
     layers = int8_graph.layers_of(model.graph)
     weights = {tensor.name: tensor for tensor in model.graph.initializer}
-    first, second = [node for node in model.graph.node if node.op_type == "Conv"][:2]
-    # The first layer's channels get very different scales, which the second layer undoes.
+    first, norm = (
+        next(node for node in model.graph.node if node.op_type == kind)
+        for kind in ("Conv", "BatchNormalization")
+    )
+    # The first layer's channels get very different scales, which its BatchNorm undoes.
     scales = np.geomspace(1, 1e4, weights[first.input[1]].dims[0], dtype=np.float32)
     for name, factors in (
         (first.input[1], scales[:, None, None, None]),
-        (first.input[2], scales),
-        (second.input[1], 1 / scales[:, None, None]),
+        (norm.input[3], scales),
+        (norm.input[1], 1 / scales),
     ):
         values = onnx.numpy_helper.to_array(weights[name]) * factors
         weights[name].CopyFrom(onnx.numpy_helper.from_array(values, name))
@@ -78,7 +81,7 @@ def test_a_sensitive_layer_stays_in_float(converted, trained, digits):
     images = next(int8._batches(dataset, 8, ""))[0].numpy()
     decoder = decoder_for(restore(trained.folder / "model_final.pth").card)
     choice = int8_choice.choose_layers(model, images, decoder, max_loss=4)
-    assert set(choice.layers) == set(layers[2:])
+    assert set(choice.layers) == set(layers[1:])
 
 
 def test_a_loss_is_refused_unless_accepted(quick, digits, monkeypatch):

@@ -15,4 +15,7 @@ def flat(value, key=""):
 def assert_same_results(results, expected, tolerance=1e-4):
     assert [type(r).__name__ for r in results] == [type(r).__name__ for r in expected]
     ours, theirs = (flat(list(map(dataclasses.asdict, each))) for each in (results, expected))
-    assert ours == pytest.approx(theirs, abs=tolerance, rel=1e-6)
+    assert ours == {
+        key: pytest.approx(value, abs=tolerance, rel=1e-6) if isinstance(value, float) else value
+        for key, value in theirs.items()
+    }

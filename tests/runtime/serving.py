@@ -12,5 +12,6 @@ def serving(file, folder, *options):
     process = Process(["-c", COMMAND, file, "--port", 0, *options], folder / "server.log")
     with contextlib.closing(process):
         wait_for(lambda: "http://" in process.output or process.popen.poll() is not None)
-        assert (url := re.search(r"http://\S+", process.output)), process.output
+        url = re.search(r"http://\S+", process.output)
+        assert url, process.output
         yield process, url[0]

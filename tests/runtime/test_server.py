@@ -16,7 +16,7 @@ from tests.helpers import encode, photo, succeeds, wait_for
 from tests.runtime.agreement import flat
 from tests.runtime.serving import serving
 
-LIMITS = "--max-bytes 200000 --max-pixels 10000 --max-images 8 --max-queue 16 --threads 1".split()
+LIMITS = "--max-bytes 200000 --max-pixels 10000 --max-images 8 --max-queue 16 --threads 1"
 SMALL, LARGE = encode(photo(32, 32)), encode(Image.new("L", (101, 100)), "PNG")
 FORM = {"content-type": "multipart/form-data; boundary=b"}
 BODY = (
@@ -28,7 +28,7 @@ BODY = (
 @pytest.fixture(scope="module")
 def client(onnx_file, tmp_path_factory):
     folder = tmp_path_factory.mktemp("server")
-    with serving(onnx_file, folder, *LIMITS) as (process, url), connected(url) as client:
+    with serving(onnx_file, folder, *LIMITS.split()) as (process, url), connected(url) as client:
         yield client
         assert "Traceback" not in process.output
 

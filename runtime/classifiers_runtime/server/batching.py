@@ -58,9 +58,10 @@ class Batcher:
     async def _run(self, batch: list[_Waiting]) -> None:
         self._on_batch(len(batch))
         items, loop = [each.item for each in batch], asyncio.get_running_loop()
+        is_busy = len(self._workers) >= self._model.num_threads
         try:
             results = await loop.run_in_executor(
-                self._pool, self._model.predict_batch, items, batch[0].top_k
+                self._pool, self._model.predict_batch, items, batch[0].top_k, is_busy
             )
         except Exception as error:  # the requests in this batch fail, and the server goes on
             for each in (each for each in batch if not each.result.done()):
