@@ -60,7 +60,7 @@ setup(
     license="MIT",
     python_requires=">=3.11",
     packages=find_packages(include=["classifiers", "classifiers.*"]),
-    package_data={"": ["*.html", "templates/*.html", "*.pyi", "py.typed"]},
+    package_data={"": ["*.html", "templates/*", "*.pyi", "py.typed"]},
     # detectron2 is absent on purpose: it is not on PyPI, so pip could not fetch it.
     install_requires=[
         "torch>=2.8",

@@ -22,11 +22,11 @@ import numpy as np
 import psutil
 import timm
 import torch
-from classifiers_runtime import Model
-from classifiers_runtime.providers import import_onnxruntime
 from PIL import Image
 
 import classifiers
+from classifiers_runtime import Model
+from classifiers_runtime.providers import import_onnxruntime
 
 CLIENTS = 32
 

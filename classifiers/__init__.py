@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from classifiers.api.fitting import fit
     from classifiers.api.result import Run
     from classifiers.api.searching import auto
+    from classifiers.api.suggesting import suggest
     from classifiers.config import get_config
     from classifiers.data import build_data_loader, read_image
     from classifiers.deploy import Predictor
@@ -36,6 +37,7 @@ __all__ = [
     "fit",
     "get_config",
     "read_image",
+    "suggest",
 ]
 
 # Imported on first use, so that `--help` does not wait for torch.
@@ -53,6 +55,7 @@ _MODULES = {
     "fit": "api.fitting",
     "get_config": "config",
     "read_image": "data",
+    "suggest": "api.suggesting",
 }
 
 # `classifiers.auto` is the function. Python binds the subpackage of that name here only when it is

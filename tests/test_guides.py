@@ -12,9 +12,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import httpx
 import pytest
 
 from tests.helpers import ROOT
+from tests.labelling.colours import fill_in
+from tests.runtime.serving import serving
 
 pytestmark = pytest.mark.guides
 
@@ -102,3 +105,26 @@ def test_updating_a_model(tmp_path):
     assert set(scores(tmp_path / "output/v1")["per_class"]) == {"circle", "square", "triangle"}
     assert scores(tmp_path / "output/v2")["per_class"]["star"]["recall"] > 0.5
     assert "star" in scores(tmp_path / "output/v2-finetuned")["per_class"]
+
+
+def test_from_no_labels_to_a_server(tmp_path):
+    """It takes a smaller network and less time. tests/browser labels on the page itself."""
+    network = "timm/resnet18.a1_in1k"
+
+    def adapt(command):
+        if command.startswith("mv "):
+            table = tmp_path / "datasets/labels" / Path(command.split()[1]).name
+            fill_in(table, lambda path: Path(path).parent.name)
+        if command.startswith("classifiers suggest"):
+            return re.sub(r"--classes \S+", "", command) + f" --network {network}"
+        if command.startswith("classifiers auto"):
+            return f"{command} --minutes 0.2 --networks {network}"
+        return "true" if command.startswith(("mv ", "curl ", "classifiers-serve")) else command
+
+    follow("unlabelled.md", tmp_path, adapt)
+    assert scores(tmp_path / "output/shapes")["num_images"] == 30
+    files = sorted(tmp_path.glob("datasets/unlabelled/*/*"))[::4]
+    with serving(tmp_path / "output/shapes.onnx", tmp_path) as (_, url):
+        form = [("images", file.read_bytes()) for file in files]
+        results = httpx.post(f"{url}predict", files=form, trust_env=False, timeout=60).json()
+    assert sum(r["prediction"] == f.parent.name for r, f in zip(results, files)) > 0.8 * len(files)

@@ -28,7 +28,7 @@ PACKAGES = [
     ["evaluation"],
     ["reporting"],
     ["audit", "deploy"],
-    ["engine"],
+    ["engine", "labelling"],
     ["auto"],
     ["api", "benchmark"],
     ["doctor"],

@@ -23,6 +23,8 @@ COMMANDS = {
     "auto": "find and train the best model in the time that you have",
     "train": "train, resume or evaluate a recipe",
     "cross-validate": "score a recipe over folds, and find wrong labels",
+    "suggest": "pick the images to label next, and write a page to label them on",
+    "review": "write a page on which to correct a run's likely wrong labels",
     "check": "find what is wrong with a dataset",
     "preview": "draw what the network will see",
     "predict": "classify images with a checkpoint",

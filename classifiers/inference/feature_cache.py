@@ -85,24 +85,35 @@ class Cached(nn.Module):
 
     def features(self, images: torch.Tensor) -> torch.Tensor:
         """Returns float32 features on the CPU, computing only those that are not cached."""
-        device_type = self.model.device.type
-        precision = torch.is_autocast_enabled(device_type) and torch.get_autocast_dtype(device_type)
-        setting = repr((images.shape[1:], images.dtype, device_type, precision)).encode()
-        if setting not in self._probes:
-            self._probes[setting] = self._stored_probe(setting, _probe(self.model, images))
-        prefix = hashlib.sha256(setting + self._probes[setting]).digest()
         pixels = images.cpu().contiguous().view(torch.uint8).numpy()
-        keys = [hashlib.sha256(prefix + image.tobytes()).digest() for image in pixels]
-        stored = self._execute("SELECT pixels, row FROM features WHERE pixels = ?", zip(keys))
-        rows = {key: row for key, row in stored if self._is_intact(row)}
+        keys = self.keys((image.tobytes() for image in pixels), images)
+        rows = self.lookup(keys)
         if missing := {key: n for n, key in enumerate(keys) if key not in rows}:
             chosen = torch.stack([images[n] for n in missing.values()])
-            features = self.model.features(chosen).float().cpu().numpy()
-            pairs = list(zip(missing, (row.tobytes() for row in features)))
-            self._execute("REPLACE INTO features VALUES (?, ?)", pairs)
-            rows.update(pairs)
+            rows |= self.store(missing, self.model.features(chosen))
             self.computed += len(missing)
         return torch.from_numpy(np.stack([np.frombuffer(rows[key], np.float32) for key in keys]))
+
+    def keys(self, contents: Iterable[bytes], like: torch.Tensor) -> list[bytes]:
+        """Returns the cache's keys for images like `like`, each of which `contents` identify."""
+        device_type = self.model.device.type
+        precision = torch.is_autocast_enabled(device_type) and torch.get_autocast_dtype(device_type)
+        setting = repr((like.shape[1:], like.dtype, device_type, precision)).encode()
+        if setting not in self._probes:
+            self._probes[setting] = self._stored_probe(setting, _probe(self.model, like))
+        prefix = hashlib.sha256(setting + self._probes[setting]).digest()
+        return [hashlib.sha256(prefix + content).digest() for content in contents]
+
+    def lookup(self, keys: Iterable[bytes]) -> dict[bytes, bytes]:
+        """Returns the float32 features of those `keys` that are cached."""
+        stored = self._execute("SELECT pixels, row FROM features WHERE pixels = ?", zip(keys))
+        return {key: row for key, row in stored if self._is_intact(row)}
+
+    def store(self, keys: Iterable[bytes], features: torch.Tensor) -> dict[bytes, bytes]:
+        """Caches a row of `features` for each key, and returns them as `lookup` would."""
+        rows = dict(zip(keys, (row.tobytes() for row in features.float().cpu().numpy())))
+        self._execute("REPLACE INTO features VALUES (?, ?)", rows.items())
+        return rows
 
     def _stored_probe(self, setting: bytes, probe: np.ndarray) -> bytes:
         """Returns a stored probe that equals this one up to rounding, or else stores this one."""

@@ -45,12 +45,12 @@ def _percent(share: float | None) -> str:
     return "–" if share is None or math.isnan(share) else f"{share:.1%}"
 
 
-def thumbnail(source: ImageSource, index: int) -> str:
+def thumbnail(source: ImageSource, index: int, side: int = THUMBNAIL_SIDE) -> str:
     """Returns a small copy of the image as a data URI, which is empty if the file is unreadable."""
     try:
         picture, intensity_range = source.open(index), source.range_in_use
         picture = picture.ranged(intensity_range) if intensity_range else picture.legible()
-        pixels = scaled(picture, min(1, THUMBNAIL_SIDE / max(picture.size)))
+        pixels = scaled(picture, min(1, side / max(picture.size)))
     except OSError:
         return "data:,"
     return data_uri(pixels)

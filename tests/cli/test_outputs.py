@@ -15,7 +15,8 @@ from tests.marks import slow_except
 
 MINE = b"path,label\nthree weeks of work\n"
 BENCHMARKS = {"benchmark-loader", "benchmark-train"}
-TESTED_HERE = [name for name in COMMANDS if name != "auto"]  # tests/auto has its files
+# tests/auto and tests/labelling test the other two.
+TESTED_HERE = [name for name in COMMANDS if name not in ("auto", "suggest")]
 QUICK = ["--rounds", "1", "--seconds", "0.01"]
 SHORT = ["train.max_iter=2", "train.checkpointer.period=1", "train.device=cpu"]
 
@@ -35,6 +36,7 @@ def calls(data, run):
         "predict": [[*predicting, form] for form in ("csv", "json", "table")],
         "calibrate": [[final, data, "--output", "out/a.pth"]],
         "export": [[final, "--output", f"out/a.{form}"] for form in ("onnx", "pt2")],
+        "review": [[run, "--count", 2, "--output", "out/a.html"]],
         "compare": [[run, run, "--json", "out/a.json"]],
         "pack": [[data / "val", "out"]],
         "doctor": [["--only", "shared-memory", "--json", "out/a.json"]],

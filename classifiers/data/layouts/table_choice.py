@@ -23,6 +23,8 @@ def choose_tables(examiner: Examiner, candidates: Tables) -> tuple[Tables, Ambig
 
     The second value is the error to raise before they are used, if other tables contradict them.
     """
+    if len(candidates) > 1 and all(map(_is_round, candidates)):
+        return candidates, None
     proposals = [
         [each for each in tables if each.file.split != TEST or _has_labels(each, tables[0])]
         for tables in _proposals(candidates)
@@ -34,6 +36,11 @@ def choose_tables(examiner: Examiner, candidates: Tables) -> tuple[Tables, Ambig
         return chosen, None
     whole = [p for p in proposals if len(p) == 1 and p[0].says_labels and p[0].file.split is None]
     return chosen, _disagreement([chosen, *rivals], whole)
+
+
+def _is_round(table: Candidate) -> bool:
+    """Whether it is one round of `classifiers suggest`. The rounds are parts of one table."""
+    return table.table is not None and table.table.is_round and table.file.split is None
 
 
 def _proposals(candidates: Tables) -> Iterator[Tables]:

@@ -24,6 +24,7 @@ PATH_TITLES = (
     *("imagename", "imagefile", "photo", "imageid", "id", "name"),
 )
 PATH_PLURALS = tuple(f"{title}s" for title in PATH_TITLES)  # too vague to make a header sure
+ROUND_TITLES = ("path", "label", "suggestion")  # of a table that `classifiers suggest` began
 LABEL_TITLES = (
     *("label", "labels", "class", "classname", "labelname", "category", "species", "breed"),
     *("target", "classid", "labelid", "predictionstring"),

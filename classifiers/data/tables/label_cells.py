@@ -8,6 +8,7 @@ from classifiers.data.index.label_map import LabelMap
 from classifiers.data.index.names import class_name
 from classifiers.data.tables.cells import (
     NO_LABEL,
+    ROUND_TITLES,
     Labels,
     RowLabels,
     as_flag,
@@ -17,6 +18,7 @@ from classifiers.data.tables.cells import (
     without_brackets,
 )
 from classifiers.data.tables.sheet import Sheet
+from classifiers.utils.files import cell_text
 
 _NO_LIST = ("none", "<na>")  # as pandas has them. An image with no labels has `[]`
 _BIT = re.compile(r"[01](\.0+)?|true|false", re.IGNORECASE)
@@ -39,6 +41,7 @@ class LabelCells:
         # Kaggle's form for ImageNet: a class, and then a box.
         self._has_boxes = title_key(sheet.title(column)) == "predictionstring"
         self._are_vectors = has_lists and _are_vectors(sheet, column)
+        self._is_ours = tuple(sheet.titles) == ROUND_TITLES  # it has apostrophes before formulas
         self._read = functools.cache(self._read_cell)
         self.mapped_cells: Labels = ()
 
@@ -46,6 +49,7 @@ class LabelCells:
         return self._read(cells[self._column])
 
     def _read_cell(self, cell: str) -> RowLabels:
+        cell = cell_text(cell) if self._is_ours else cell
         return RowLabels(*self._labels_and_fault(cell), cells=(cell,))
 
     def _labels_and_fault(self, cell: str) -> tuple[Labels | None, str]:

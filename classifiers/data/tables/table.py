@@ -14,6 +14,7 @@ from classifiers.data.index.catalog import TEST, TRAIN, VAL, split_in_name, spli
 from classifiers.data.index.label_map import LabelMap
 from classifiers.data.index.read_options import ReadOptions
 from classifiers.data.tables.cells import (
+    ROUND_TITLES,
     Labels,
     NoLabels,
     RowLabels,
@@ -71,6 +72,7 @@ class Table(NamedTuple):
     titles: Labels = ()  # of the columns that hold the labels
     has_targets: bool = False  # numbers or several outputs, to be read from the rows' `cells`
     numbers: tuple[int, ...] = ()  # the positions in `titles` of the number columns
+    is_round: bool = False  # whether it has the columns that `classifiers suggest` writes
 
 
 def parse_table(text: TableSource, options: ReadOptions) -> Table:
@@ -129,6 +131,7 @@ def table_of(sheet: Sheet, proposal: Proposal, label_map: LabelMap | None = None
         column_titles(sheet, positions),
         columns.has_targets,
         tuple(map(positions.index, columns.numbers)),
+        tuple(sheet.titles) == ROUND_TITLES,
     )
 
 

@@ -1,0 +1,1 @@
+"""Chooses which images to label next, and writes the page on which to label them."""
