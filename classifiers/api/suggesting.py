@@ -62,7 +62,7 @@ def suggest_next(
     )
     options = SuggestOptions(
         os.fspath(folder),
-        list(map(os.fspath, roots)),
+        [os.fspath(root) for root in roots],
         list(dict.fromkeys(class_name(name.strip()) for name in names if name.strip())),
         count,
         Path(output),

@@ -61,10 +61,10 @@ def test_two_rounds_and_then_several_labels(page, network, tmp_path):  # noqa: F
     press(page, "Enter", "2", "u", "3", "s")
     type_class(page, MARKUP)
     page.reload()
-    type_class(page, "-")
+    type_class(page, "+")
     assert "5 of 7" in page.inner_text("#progress") and MARKUP in page.inner_text("#classes")
     save(page, second.table)
-    expected |= {paths[0]: colour_of(paths[0]), paths[1]: "red", paths[3]: MARKUP, paths[4]: "-"}
+    expected |= {paths[0]: colour_of(paths[0]), paths[1]: "red", paths[3]: MARKUP, paths[4]: "+"}
     assert labels_in(labels) == expected
 
     third = suggest(3, labelled=labels)
@@ -72,12 +72,12 @@ def test_two_rounds_and_then_several_labels(page, network, tmp_path):  # noqa: F
     page.goto(third.page.as_uri())
     paths = shown_paths(page)
     page.check("#multi")
-    for name in ("RED", "-", "blue", "blue"):
+    for name in ("RED", "+", "blue", "blue"):
         type_class(page, name)
     press(page, "Enter", "0", "s")
     save(page, third.table)
     expected = {path: [label] for path, label in expected.items()}
-    assert labels_in(labels) == expected | {paths[0]: ["-", "red"], paths[1]: []}
+    assert labels_in(labels) == expected | {paths[0]: ["+", "red"], paths[1]: []}
     assert suggest(4, labelled=labels).metric == "micro F1"
 
 

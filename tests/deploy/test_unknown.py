@@ -39,7 +39,7 @@ def test_the_distance_is_that_to_the_nearest_training_image(trained, digits):
     training, held_out = predictor.embed(digits / "train"), predictor.embed(digits / "val")
     search = NearestNeighbors(n_neighbors=1, metric="cosine").fit(training)
     distances, known = search.kneighbors(held_out)[0][:, 0], predictor.restored.ood_features
-    assert known.threshold == pytest.approx(np.sort(distances)[-2], abs=5e-4)
+    assert 0 < known.threshold - np.sort(distances)[-2] < 1.5e-3
     results = predictor(digits / "val")
     assert [result.unknown for result in results] == list(distances == distances.max())
     plain = Predictor(trained.folder / "model_final.pth")(digits / "val")

@@ -14,7 +14,7 @@ COLOURS = {"red": (170, 0, 0), "green": (0, 170, 0), "blue": (0, 0, 170)}
 
 @pytest.fixture(scope="session")
 def network(tmp_path_factory):
-    return write_hf_model(tmp_path_factory.mktemp("network"))
+    return write_hf_model(tmp_path_factory.mktemp("network"), "resnet")
 
 
 def write_colours(folder, counts=(20, 12, 4)):

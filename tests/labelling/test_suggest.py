@@ -58,8 +58,8 @@ def test_rounds_add_up_to_a_dataset(suggest, tmp_path, monkeypatch):
     assert read_rows(first) == [{"path": p, "label": "", "suggestion": ""} for p in first.paths]
     fill_in(first, lambda path: "" if path == first.paths[-1] else colour_of(path))
 
-    reads, read = [], ImageFiles.read
-    monkeypatch.setattr(ImageFiles, "read", lambda self, n: reads.append(n) or read(self, n))
+    reads, read = [], ImageFiles.open
+    monkeypatch.setattr(ImageFiles, "open", lambda self, n: reads.append(n) or read(self, n))
     second = suggest(2, count=8, labelled=labels)
     assert len(set(reads)) < 16  # the picks and their neighbours. All features are cached
     assert second.suggestions == list(map(colour_of, second.paths))

@@ -46,6 +46,10 @@ LARGE = {
     "timm/beit_base_patch16_224": (32, "{depth:1}"),
 }
 
+# The rest are left to `make test-slow`.
+IN_CI = ["squeezenet1_1", "mobilenet_v3_small", "googlenet", "timm/test_vit", "timm/test_convnext"]
+IN_CI += ["timm/test_nfnet", "timm/deit_tiny_distilled_patch16_224", "hf/dinov2"]
+
 
 def fine_tune(run, tmp_path, name, size, options):
     """From a file for 7 classes to the 10 digits, training only the head."""
@@ -96,7 +100,7 @@ def test_a_family_from_head_to_prediction(run, digits, tmp_path, name):
 
 
 @pytest.mark.families
-@pytest.mark.parametrize("name", slow_except([*FAMILIES, *LARGE], *FAMILIES))
+@pytest.mark.parametrize("name", slow_except([*FAMILIES, *LARGE], *IN_CI))
 def test_a_family_exports(run, digits, tmp_path, name):
     size, options = (FAMILIES | LARGE)[name]
     start, predictor = fine_tune(run, tmp_path, name, size, options)

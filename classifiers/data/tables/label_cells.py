@@ -41,7 +41,8 @@ class LabelCells:
         # Kaggle's form for ImageNet: a class, and then a box.
         self._has_boxes = title_key(sheet.title(column)) == "predictionstring"
         self._are_vectors = has_lists and _are_vectors(sheet, column)
-        self._is_ours = tuple(sheet.titles) == ROUND_TITLES  # it has apostrophes before formulas
+        # In a table of `suggest`, a blank is a skipped image, and a formula has an apostrophe.
+        self._is_ours = tuple(sheet.titles) == ROUND_TITLES
         self._read = functools.cache(self._read_cell)
         self.mapped_cells: Labels = ()
 
@@ -63,7 +64,7 @@ class LabelCells:
                 return None if target is None else (), ""
             return (name,), ""  # even if it has separators
         if is_missing:
-            return None if self._has_lists else (), ""
+            return None if self._has_lists or self._is_ours else (), ""
         if NO_LABEL.fullmatch(cell):
             return None, ""
         items = as_list(cell) if self._has_lists else None
