@@ -6,7 +6,8 @@ from classifiers.data.datasets.unlabelled import LooseImages
 from classifiers.labelling.page import Question, write_labelling_page
 from classifiers.outputs import claim
 from classifiers.runtime.results import LABEL_SEPARATOR
-from classifiers.utils.errors import require
+from classifiers.tasks import DEFAULT_TASK, Classification, task_type
+from classifiers.utils.errors import UserError, require
 from classifiers.utils.files import read_csv
 from classifiers.utils.validation import parse_json
 
@@ -25,17 +26,18 @@ def write_review_page(run: Path, count: int, page: Path, overwrite: bool) -> int
     results = parse_json(dict[str, object], files[0].read_bytes(), str(files[0]))
     rows = read_csv(suspects)
     results = results.get("pooled", results)
-    require(
-        results.get("task", "single_label") in ("single_label", "multi_label"),
-        f"The page reviews classes. For numbers and several outputs, paste rows of {suspects} into "
-        "a file of corrections.",
-    )
+    kind = task_type(str(results.get("task", DEFAULT_TASK)))
+    if not issubclass(kind, Classification):
+        raise UserError(
+            f"The page reviews classes. For numbers and several outputs, paste rows of {suspects} "
+            "into a file of corrections."
+        )
     require(
         rows and {"path", "label", "prediction"} <= rows[0].keys(),
         f"{suspects} lists no image with its label and prediction.",
     )
     output = claim({page: "labelling page"}, overwrite, [suspects])[page]
-    is_multi_label, known = results.get("task") == "multi_label", list(results.get("per_class", ()))
+    is_multi_label, known = not kind().predicts_top_class(None), list(results.get("per_class", ()))
 
     def labels_in(cell: str) -> list[str]:
         names = cell.split(LABEL_SEPARATOR) if is_multi_label and cell not in known else [cell]

@@ -28,6 +28,7 @@ from classifiers.labelling.page import Question, write_labelling_page
 from classifiers.labelling.picking import in_picking_order, weights_by_doubt
 from classifiers.outputs import claim
 from classifiers.runtime.results import LABEL_SEPARATOR
+from classifiers.tasks import Classification, task_type
 from classifiers.utils.errors import UserError, require
 from classifiers.utils.files import atomic_write, write_csv
 
@@ -127,7 +128,7 @@ def suggest_images(options: SuggestOptions) -> Suggested:
     # Images with the same suggestion stand together, so that a wrong one catches the eye.
     questions = [Question(index, guesses.get(index)) for _, index in sorted(zip(cells, picked))]
     classes = list(dict.fromkeys([*options.classes, *(dataset.classes if dataset else ())]))
-    is_multi_label = bool(dataset and dataset.task == "multi_label")
+    is_multi_label = bool(labelled and not labelled.task.predicts_top_class(None))
     write_labelling_page(outputs[page], files, questions, classes, is_multi_label, table.name)
     metric = labelled.task.decision_metric if labelled else None
     return Suggested(table, page, paths, cells, metric, scores)
@@ -144,7 +145,7 @@ def _open_labelled(options: SuggestOptions) -> ImageDataset | None:
         keys = keys | {"label_file": [os.path.relpath(table, root) for table in tables]}
     dataset = ImageDataset(root, "all", **keys)
     require(
-        dataset.task in ("single_label", "multi_label"),
+        issubclass(task_type(dataset.task), Classification),
         f"suggest works with classes, but {root} has numbers or several outputs.",
     )
     logger.info(f"Labelled:   {dataset}")
