@@ -5,6 +5,7 @@ They import torch only inside `run`, so that `--help` answers at once.
 
 from __future__ import annotations
 
+import _thread
 import argparse
 import contextlib
 import importlib
@@ -15,6 +16,7 @@ import signal
 import sys
 import threading
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from classifiers import __version__
 from classifiers.utils.errors import UserError, require
@@ -92,8 +94,22 @@ def _unwinding_on_signals() -> Iterator[None]:
     taken = [number for number in numbers if signal.getsignal(number) == signal.SIG_DFL]
     for number in taken:
         signal.signal(number, lambda received, _: sys.exit(128 + received))
+
+    def deliver_again(ignored: Any) -> None:
+        """Python ignores what a handler raises if the signal arrives during a finaliser."""
+        error = ignored.exc_value
+        if isinstance(error, KeyboardInterrupt):
+            number: int = signal.SIGINT
+        elif isinstance(error, SystemExit) and error.code in [128 + each for each in taken]:
+            number = int(error.code) - 128
+        else:
+            return earlier_hook(ignored)
+        threading.Timer(0.05, _thread.interrupt_main, [number]).start()
+
+    earlier_hook, sys.unraisablehook = sys.unraisablehook, deliver_again
     try:
         yield
     finally:
+        sys.unraisablehook = earlier_hook
         for number in taken:
             signal.signal(number, signal.SIG_DFL)

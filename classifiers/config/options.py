@@ -45,7 +45,7 @@ class TrainOptions:
     output_dir: str = "./output"
     init_checkpoint: str | None = ""
     fit_head: bool | None = False
-    head_crops: bool = False
+    head_crops: bool | None = None
     seed: int | None = None
     allow_changed_data: bool = False
 

@@ -25,7 +25,7 @@ def write_review_page(run: Path, count: int, page: Path, overwrite: bool) -> int
     )
     results = parse_json(dict[str, object], files[0].read_bytes(), str(files[0]))
     rows = read_csv(suspects)
-    results = results.get("pooled", results)
+    results |= results.get("pooled", {})
     kind = task_type(str(results.get("task", DEFAULT_TASK)))
     if not issubclass(kind, Classification):
         raise UserError(

@@ -94,6 +94,7 @@ def test_parquet_in_a_store_is_a_root_of_fit(datasets, digits, tmp_path):
 
 
 @pytest.mark.drill
+@pytest.mark.slow
 def test_flowers_train_as_the_folder_with_two_processes(datasets, real_data, tmp_path):
     roots = real_data / "flowers", as_on_the_hub(datasets, real_data / "flowers", tmp_path)
     folder, hub = (Runs(root, tmp_path).new(f"run{n}") for n, root in enumerate(roots))

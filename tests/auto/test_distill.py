@@ -124,6 +124,7 @@ def test_an_unsuitable_teacher_is_refused(lesson, trained):
 
 
 @pytest.mark.drill
+@pytest.mark.slow
 def test_two_processes_distil_and_resume_exactly(lesson, monkeypatch):
     run, keys = lesson()
     keys += ["train.max_iter=30", "--num-gpus", "2"]

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from classifiers.cli import COMMANDS
+from classifiers.cli import COMMANDS, _unwinding_on_signals
 from tests.engine.test_resume import stop
 from tests.helpers import TINY, Process, command, refused, succeeds, wait_for, write, write_photos
 from tests.marks import slow_except
@@ -231,6 +231,16 @@ def test_a_signal_leaves_no_partial_file(trained, digits, tmp_path, number):
     finally:
         process.close()
     assert not list(out.iterdir())
+
+
+def test_a_signal_during_a_finaliser_is_not_lost():
+    class Signalling:
+        def __del__(self):
+            signal.raise_signal(signal.SIGTERM)
+
+    with pytest.raises(SystemExit, match="143"), _unwinding_on_signals():
+        Signalling()
+        wait_for(lambda: False, 10)
 
 
 @pytest.mark.parametrize("name", ["all-000000.tar", "classifiers.index"])

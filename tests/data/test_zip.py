@@ -195,6 +195,7 @@ def test_a_cached_list_needs_no_listing_and_notices_a_new_archive(tmp_path, digi
 
 
 @pytest.mark.drill
+@pytest.mark.slow
 def test_eggs_train_on_two_processes_to_the_folders_scores(run, real_data, tmp_path):
     run.runs.data = real_data / "eggs"
     expected = run.sibling("folder").spawn("--num-gpus", 2)

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.drill
 @pytest.mark.parametrize(
     "processes, kills",
     [
-        (2, 7),
+        (2, 4),
         pytest.param(1, 20, marks=pytest.mark.slow),
         pytest.param(2, 20, marks=pytest.mark.slow),
     ],

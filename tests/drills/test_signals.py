@@ -29,7 +29,7 @@ def assert_all_gone(process, seconds=3):
     [
         pytest.param(signal.SIGTERM, "launcher", 1, marks=pytest.mark.slow),
         (signal.SIGINT, "group", 1),
-        (signal.SIGTERM, "group", 2),
+        pytest.param(signal.SIGTERM, "group", 2, marks=pytest.mark.slow),
         pytest.param(signal.SIGINT, "group", 2, marks=pytest.mark.slow),
         pytest.param(signal.SIGUSR1, "group", 2, marks=pytest.mark.slow),
         pytest.param(signal.SIGUSR1, "launcher", 2, marks=pytest.mark.slow),

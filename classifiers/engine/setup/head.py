@@ -78,5 +78,5 @@ def fit_head(
         f"Head:       {head.name}, on {len(indices):,} training images "
         f"({computed:,} new, the rest from the cache)"
         + " and a random crop of each"
-        * options.head_crops
+        * bool(options.head_crops)
     )
