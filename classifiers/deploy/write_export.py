@@ -18,7 +18,7 @@ from classifiers.outputs import Place, claim_model
 from classifiers.utils.logs import log_to_console
 from classifiers.utils.sizes import Size, in_words
 
-_RUNTIMES = {".onnx": "classifiers-runtime", ".pt2": "torch.export"}
+_RUNTIMES = {".onnx": "ONNX Runtime and classifiers-runtime", ".pt2": "torch.export"}
 _WEIGHTS = ".safetensors"
 
 
