@@ -13,7 +13,7 @@ from .cores import usable_cores
 from .errors import UnreadableImage, UserError, require
 from .images.deep import GivenRange, as_range
 from .images.extent import check_picture
-from .images.files import files_at
+from .images.files import absolute_path, files_at
 from .images.framing import OVERSAMPLING
 from .images.inputs import InputReader, Item
 from .images.picture import Picture, open_picture
@@ -23,7 +23,8 @@ from .outputs import result_of
 from .providers import Runner, metadata_texts, open_runner
 from .results import MultiOutputPrediction, NumberPrediction, Prediction
 
-_READER, _RENDERER = InputReader(files_at, open_picture), Renderer(pillow_resize)
+_READER = InputReader(absolute_path, files_at, open_picture)
+_RENDERER = Renderer(pillow_resize)
 _RESULT_TYPES = {"regression": NumberPrediction, "multi_output": MultiOutputPrediction}
 
 

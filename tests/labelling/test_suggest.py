@@ -1,4 +1,6 @@
 import itertools
+import json
+import re
 import shutil
 
 import numpy as np
@@ -21,6 +23,8 @@ from tests.labelling.colours import (  # noqa: F401
     network,
     write_colours,
 )
+
+TINY_RUN = "model.model.options.width=8", "dataloader.train.total_batch_size=4"
 
 
 @pytest.fixture
@@ -137,3 +141,16 @@ def test_mistakes_and_a_users_files(network, trained, tmp_path):  # noqa: F811
     assert "6 images" in succeeds(*command)
     fill_in(table)
     assert "still to be labelled" in refused(*command[:-1], tmp_path / "b.csv", "--labelled", table)
+
+
+def test_a_cross_validation_of_several_labels_is_reviewed(tmp_path):
+    files = sorted(write_colours(tmp_path / "photos", (4, 4, 4)).iterdir())
+    rows = [f"{file},{colour_of(file)}{';dark' * (n % 2)}" for n, file in enumerate(files)]
+    table, folds = write(tmp_path / "labels.csv", "\n".join(["path,label", *rows])), tmp_path / "cv"
+    keys = f"dataloader.train.dataset.root={table}", f"train.output_dir={folds}", "train.max_iter=1"
+    succeeds("cross-validate", "--config-file", "demo", "--folds", 2, *keys, *TINY_RUN)
+    succeeds("review", folds)
+    data = json.loads(re.search("const data = (.*);", (folds / "review.html").read_text())[1])
+    assert data["multi"] and set(data["classes"]) == {*COLOURS, "dark"}
+    current = {item["path"]: set(item["current"]) for item in data["items"]}
+    assert current == {path: set(cell.split(";")) for path, cell in (r.split(",") for r in rows)}

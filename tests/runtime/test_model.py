@@ -14,6 +14,7 @@ from classifiers import Predictor
 from classifiers.data import EvalTransform
 from classifiers.data.datasets.unlabelled import LooseImages
 from classifiers_runtime import Model, UserError
+from classifiers_runtime.model import _READER
 from tests.helpers import encode, error_between, photo, write
 from tests.runtime.agreement import assert_same_results
 from tests.test_manual import python_in
@@ -77,8 +78,6 @@ def pixel_errors(onnx_file, images, size, geometry):
     transform = EvalTransform(size, **geometry, intensity_range="image")
     keys = {key: getattr(transform, key) for key in ("resize", "interpolation", "squash", "pad")}
     model = Model(with_metadata(onnx_file, image_size=size, intensity_range="image", **keys))
-    from classifiers_runtime.model import _READER
-
     loose, errors = LooseImages(images), []
     items = _READER.items(images)
     assert [name for name, _ in items] == list(map(loose.path, range(len(loose))))

@@ -30,9 +30,7 @@ class LooseImages(ImageSource):
 
     def __init__(self, inputs: Any) -> None:
         opener = DatasetOpener()
-        reader = InputReader(
-            lambda place: _files_at(opener.local_path(place), opener), open_picture
-        )
+        reader = InputReader(opener.local_path, lambda path: _files_at(path, opener), open_picture)
         self._items = reader.items(inputs)
         self.classes, self.labels = [], np.zeros(len(self._items), np.int32)
 

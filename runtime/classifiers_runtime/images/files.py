@@ -12,9 +12,12 @@ from .inputs import File
 from .memory import ALLOWANCE
 
 
-def files_at(place: str | os.PathLike[str]) -> Iterator[File]:
+def absolute_path(place: str | os.PathLike[str]) -> str:
+    return os.path.abspath(os.path.expanduser(place))
+
+
+def files_at(path: str) -> Iterator[File]:
     """Yields a file, or a folder's images in sorted order."""
-    path = os.path.abspath(os.path.expanduser(place))
     for file in sorted(_images_under(path)) if os.path.isdir(path) else [path]:
         yield file, functools.partial(_read, file)
 

@@ -29,10 +29,12 @@ class InputReader:
     """Takes paths, encoded bytes, Pillow images, arrays, and any iterable of these.
 
     Attributes:
-        files_at: lists the image files at a path, which may itself be one.
+        locate: gives the absolute path for a place that the caller names.
+        files_at: lists the image files at such a path, which may itself be one.
     """
 
-    files_at: Callable[[Any], Iterable[File]]
+    locate: Callable[[Any], str]
+    files_at: Callable[[str], Iterable[File]]
     open_picture: Callable[[bytes], Picture]
 
     def items(self, inputs: Any) -> list[Item]:
@@ -42,8 +44,8 @@ class InputReader:
 
     def _expand(self, item: Any) -> Iterator[Item]:
         if isinstance(item, str | os.PathLike):
-            if not (files := list(self.files_at(item))):
-                yield os.fspath(item), functools.partial(_refuse, "the folder holds no images")
+            if not (files := list(self.files_at(place := self.locate(item)))):
+                yield place, functools.partial(_refuse, "the folder holds no images")
             yield from ((path, functools.partial(self._open_file, read)) for path, read in files)
         elif isinstance(item, bytes):
             yield "", functools.partial(self.open_picture, item)
